@@ -1,0 +1,69 @@
+"""What a job stores about its data: with these and the cache, no source file is read again."""
+
+import base64
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict
+
+from .spec import Shaping
+
+
+def encode_schema(schema: pa.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def decode_schema(encoded: str | None) -> pa.Schema:
+    if encoded is None:
+        return pa.schema([])
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded)))
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class PinnedFile(_Stored):
+    """An input file: where it was, for people, and the cache entry made from it."""
+
+    path: str
+    shard: str
+
+
+class Pin(_Stored):
+    """One prepared source. The fingerprint covers content and settings, never paths."""
+
+    fingerprint: str
+    samples: int
+    tokens: int = 0
+    skipped: dict[str, int] = {}
+    files: tuple[PinnedFile, ...]
+    layout: str | None = None
+    row_schema: str | None = None
+
+
+class Contract(_Stored):
+    """What every batch of a job looks like, and so what data added later must fit."""
+
+    shaping: Shaping
+    fields: tuple[str, ...]
+    tokenizer_key: str | None = None
+    eos_id: int | None = None
+    pad_id: int = 0
+    row_schema: str | None = None
+    required: tuple[str, ...] = ()
+    """The columns that every initial source has."""
+
+    def arrow_schema(self) -> pa.Schema:
+        """The columns of mode `rows`; empty in token modes."""
+        return decode_schema(self.row_schema)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far one source's current stage has come, in bytes."""
+
+    source: str
+    stage: str
+    done: int
+    total: int
