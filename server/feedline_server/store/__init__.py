@@ -1,0 +1,29 @@
+"""Where jobs outlive the server: one small protocol, with Redis and SQLite behind it."""
+
+from __future__ import annotations
+
+import os
+
+from feedline_server.store.protocol import Snapshot, Store, StoreError, StoreUnavailable
+from feedline_server.store.redis import RedisStore
+from feedline_server.store.sqlite import SqliteStore
+
+__all__ = ["Snapshot", "Store", "StoreError", "StoreUnavailable", "open_store"]
+
+
+def open_store(url_or_path: str | os.PathLike[str]) -> Store:
+    """Open Redis at a URL, or SQLite at a path.
+
+    Raises `StoreError` for a store that can never work. One that is only out of reach opens all
+    the same, and its calls raise `StoreUnavailable` until it is back.
+    """
+    location = os.fspath(url_or_path)
+    store: Store = RedisStore(location) if "://" in location else SqliteStore(location)
+    try:
+        store.ping()
+    except StoreUnavailable:
+        pass
+    except StoreError:
+        store.close()
+        raise
+    return store
