@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: venv test lint format demo proto
+
+# Everything for development, in .venv.
+venv: .venv/.installed
+
+# Every check. The last line says again if tests had to be skipped.
+test: lint
+	@scripts/install-redis
+	$(BIN)/pytest -n 2
+	@command -v redis-server >/dev/null || echo "WARNING: the Redis tests were SKIPPED: redis-server is missing."
+
+lint: venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: venv
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+# Needs neither torch nor Redis, and no network once installed.
+demo: .venv-demo/.installed
+	.venv-demo/bin/feedline demo
+
+# The generated files are committed, so only a change to the contract needs this.
+proto: .venv-proto/.installed
+	.venv-proto/bin/python -m grpc_tools.protoc --proto_path=proto \
+		--python_out=client --pyi_out=client proto/feedline/v1/feedline.proto
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv-demo/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install --quiet --editable .
+	touch $@
+
+# Code from later generators refuses to load on the older protobuf that trainers often have.
+# This one has wheels up to Python 3.12, and imports pkg_resources from setuptools.
+.venv-proto/.installed:
+	$(PYTHON) -m venv .venv-proto
+	.venv-proto/bin/pip install --quiet 'grpcio-tools==1.62.*' 'setuptools<80'
+	touch $@
