@@ -13,6 +13,8 @@ from pydantic import (
     model_validator,
 )
 
+from .template import Template
+
 MAX_ID = 2**32 - 1
 TokenId = Annotated[int, Field(ge=0, le=MAX_ID)]
 Name = Annotated[str, Field(min_length=1)]
@@ -81,6 +83,13 @@ class SourceSpec(Strict):
         if not paths or not all(isinstance(p, str) and p and "\0" not in p for p in paths):
             raise ValueError("expected a file, a folder, a glob or a list of these")
         return given
+
+    @field_validator("text")
+    @classmethod
+    def _check_template(cls, text: str | None) -> str | None:
+        if text is not None:
+            Template(text)
+        return text
 
     @model_validator(mode="after")
     def _check_content(self) -> "SourceSpec":

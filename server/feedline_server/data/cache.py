@@ -1,0 +1,97 @@
+"""A content-addressed store of folders, each of which is whole or absent."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+import xxhash
+from filelock import FileLock
+
+from .errors import DataError
+
+FORMAT_VERSION = 1
+
+Kind = Literal["shards", "layouts", "tokenizers"]
+Meta = dict[str, Any]
+
+
+def digest(*parts: object) -> str:
+    """The key of whatever these JSON values determine."""
+    return xxhash.xxh3_128_hexdigest(json.dumps([FORMAT_VERSION, *parts], sort_keys=True).encode())
+
+
+class Cache:
+    """Many processes fill one cache, and any may be killed while it writes.
+
+    An entry is built under a lock in a temporary folder, synced, then renamed. The lock dies with
+    its holder, and the next builder clears what was left.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.root = Path(root).absolute()
+
+    def folder(self, kind: Kind, key: str) -> Path:
+        return self.root / kind / key
+
+    def has(self, kind: Kind, key: str) -> bool:
+        return (self.folder(kind, key) / "meta.json").exists()
+
+    def build(self, kind: Kind, key: str, write: Callable[[Path], Meta]) -> None:
+        """Make the entry unless it exists. `write` fills a folder and returns its description."""
+        final = self.folder(kind, key)
+        final.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(final.with_suffix(".lock")):
+            if self.has(kind, key):
+                return
+            draft = final.with_suffix(".tmp")
+            for remains in (draft, final):
+                shutil.rmtree(remains, ignore_errors=True)
+            draft.mkdir()
+            try:
+                meta = {"version": FORMAT_VERSION, **write(draft)}
+                (draft / "meta.json").write_text(json.dumps(meta))
+                for path in (*draft.iterdir(), draft):
+                    _sync(path)
+                draft.rename(final)
+                _sync(final.parent)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+
+    def meta(self, kind: Kind, key: str) -> Meta:
+        try:
+            meta: Meta = json.loads((self.folder(kind, key) / "meta.json").read_bytes())
+        except (OSError, ValueError) as error:
+            raise self.lost(kind, key) from error
+        if meta.get("version") != FORMAT_VERSION:
+            raise DataError(
+                f"Cache entry {self.folder(kind, key)} has format version {meta.get('version')}, "
+                f"and this release reads version {FORMAT_VERSION}. Use the release that wrote it."
+            )
+        return meta
+
+    def map(self, kind: Kind, key: str, name: str) -> pa.Buffer:
+        """Map one file of an entry. The map outlives its descriptor, so none stays open."""
+        try:
+            with pa.memory_map(str(self.folder(kind, key) / name)) as file:
+                return file.read_buffer()
+        except FileNotFoundError as error:
+            raise self.lost(kind, key) from error
+
+    def lost(self, kind: Kind, key: str) -> DataError:
+        return DataError(
+            f"Cache entry {self.folder(kind, key)} is missing or damaged. Start the server with "
+            "the --cache that the job was prepared in, or remove what is left of the entry and "
+            "prepare the same files again."
+        )
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,117 @@
+"""What every reader takes and gives."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from feedline_server.data.errors import DataError
+from feedline_server.data.spec import TextUnit
+
+CHUNK_BYTES = 2 << 20
+CHUNK_ROWS = 16_384
+
+
+@dataclass(frozen=True)
+class InputFile:
+    name: str
+    """The path as the user knows it."""
+    path: Path
+    """The path with its links resolved."""
+    format: str
+    size: int
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    columns: tuple[str, ...] | None = None
+    """Those that will be used (None: all). A reader may leave out the others."""
+    text_unit: TextUnit = "line"
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A run of one file's records.
+
+    A column stays as its reader made it, a list or an Arrow array, so that JSON values reach a
+    template without being forced into one type.
+    """
+
+    file: str
+    columns: Mapping[str, Any]
+    rows: NDArray[np.int64]
+    """Each record's number in the file. A record too long for one chunk repeats its number."""
+    done: int
+    """About how many bytes of the file lie behind."""
+    lines: Sequence[int] | None = None
+    skipped: Mapping[str, int] = field(default_factory=dict)
+
+    def error(self, index: int, cause: str) -> DataError:
+        place = f"row {self.rows[index]}" if self.lines is None else f"line {self.lines[index]}"
+        return DataError(f"{self.file}, {place}: {cause}")
+
+    def values(self, name: str) -> list[Any]:
+        column = self.columns.get(name, [None] * len(self.rows))
+        return column if isinstance(column, list) else list(column.to_pylist())
+
+    def array(self, name: str) -> pa.Array:
+        column = self.columns.get(name, [None] * len(self.rows))
+        if not isinstance(column, list):
+            return column
+        if (array := _to_arrow(column)) is not None:
+            return array
+        index = bisect_left(
+            range(len(column)), True, key=lambda last: _to_arrow(column[: last + 1]) is None
+        )
+        raise self.error(
+            index,
+            f"column {name!r} holds {column[index]!r:.80}, which does not fit one type with the "
+            "values before it. A column needs one type, valid Unicode and integers within 64 bits.",
+        )
+
+
+def _to_arrow(values: list[Any]) -> pa.Array | None:
+    try:
+        array = pa.array(values)
+    except OverflowError:
+        unsigned = all(v is None or (type(v) is int and 0 <= v < 2**64) for v in values)
+        return pa.array(values, pa.uint64()) if unsigned else None
+    except (pa.ArrowException, UnicodeError):
+        return None
+    return None if _retyped(values, array.type) else array
+
+
+def _retyped(values: list[Any], kind: pa.DataType) -> bool:
+    """Arrow turns true into 1.0 beside floats, and a string into its letters beside lists."""
+    if pa.types.is_floating(kind):
+        return bool in set(map(type, values))
+    if pa.types.is_list(kind):
+        return str in set(map(type, values)) or _retyped(
+            [item for value in values if value for item in value], kind.value_type
+        )
+    if pa.types.is_struct(kind):
+        return any(_retyped([v.get(f.name) for v in values if v], f.type) for f in kind)
+    return False
+
+
+def from_batches(file: InputFile, batches: Iterable[tuple[pa.RecordBatch, int]]) -> Iterator[Chunk]:
+    """Chunks from record batches of any size, each given with the bytes read so far."""
+    row = 0
+    for batch, done in batches:
+        if len(set(batch.schema.names)) < batch.num_columns:
+            raise DataError(f"{file.name} has two columns of one name. Rename one.")
+        step = rows_per_chunk(batch.num_rows, batch.nbytes)
+        for start in range(0, batch.num_rows, step):
+            part = batch.slice(start, step)
+            columns = dict(zip(part.schema.names, part.columns, strict=True))
+            yield Chunk(file.name, columns, np.arange(row, row + len(part), dtype=np.int64), done)
+            row += len(part)
+
+
+def rows_per_chunk(rows: int, size: int) -> int:
+    return max(1, min(CHUNK_ROWS, rows * CHUNK_BYTES // max(size, 1)))

@@ -1,0 +1,35 @@
+"""Parquet, a few pages at a time, however large its row groups."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from feedline_server.data.errors import DataError
+
+from .chunk import CHUNK_BYTES, Chunk, InputFile, ReadOptions, from_batches, rows_per_chunk
+
+
+def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+    try:
+        yield from from_batches(file, _batches(file, options.columns))
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(
+            f"{file.name} cannot be read as Parquet ({error}). Copy or export it again."
+        ) from error
+
+
+def _batches(
+    file: InputFile, columns: tuple[str, ...] | None
+) -> Iterator[tuple[pa.RecordBatch, int]]:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(file.path, buffer_size=CHUNK_BYTES, pre_buffer=False) as parquet:
+        # When a column is missing all are read, so that the error can offer the nearest.
+        wanted = list(columns) if columns and {*columns} <= {*parquet.schema_arrow.names} else None
+        seen = 0
+        for number in range(parquet.num_row_groups):
+            group = parquet.metadata.row_group(number)
+            size = rows_per_chunk(group.num_rows, group.total_byte_size)
+            for batch in parquet.iter_batches(size, [number], wanted, use_threads=False):
+                seen += batch.num_rows
+                yield batch, file.size * seen // max(parquet.metadata.num_rows, 1)

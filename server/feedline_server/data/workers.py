@@ -1,0 +1,77 @@
+"""The local executor: processes that start on demand, are replaced, and die with their parent."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, Future
+from typing import Any, TypeVar
+
+import loky
+
+from .errors import DataError
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 60
+_ENVIRONMENT = {
+    "TOKENIZERS_PARALLELISM": "true",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+}
+
+
+class Workers(Executor):
+    """Built on loky, whose workers do not import the user's script and so need no main guard."""
+
+    def __init__(self, count: int | None) -> None:
+        self.count: int = count or loky.cpu_count()
+        self.closed = False
+        self._lock = threading.Lock()
+        self._pool: Any = None
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T]
+        with self._lock:
+            self.check_open()
+            self._pool = self._pool or self._start()
+            try:
+                future = self._pool.submit(fn, *args, **kwargs)
+            except BrokenExecutor:
+                self._pool.shutdown(kill_workers=True)
+                self._pool = self._start()
+                future = self._pool.submit(fn, *args, **kwargs)
+        return future
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise DataError("Preparation was stopped because the server is shutting down.")
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self.closed = True
+            pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.shutdown(wait=wait, kill_workers=cancel_futures)
+
+    def _start(self) -> Any:
+        return loky.ProcessPoolExecutor(
+            self.count,
+            timeout=_IDLE_SECONDS,
+            initializer=_follow,
+            initargs=(os.getpid(),),
+            env=_ENVIRONMENT,
+        )
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and exit when it is gone, even by SIGKILL."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
