@@ -32,12 +32,11 @@ class Workers(Executor):
         self._pool: Any = None
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future: Future[T]
         with self._lock:
             self.check_open()
             self._pool = self._pool or self._start()
             try:
-                future = self._pool.submit(fn, *args, **kwargs)
+                future: Future[T] = self._pool.submit(fn, *args, **kwargs)
             except BrokenExecutor:
                 self._pool.shutdown(kill_workers=True)
                 self._pool = self._start()

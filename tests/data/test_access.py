@@ -1,0 +1,40 @@
+import pytest
+
+from feedline_server.data import Access, DataError, Forbidden, SourceSpec
+
+
+@pytest.fixture
+def access(bench):
+    for name in ("in/b.txt", "in/a.txt", "in/deep/c.TXT", "in/README.md", "in/.x", "out/d.txt"):
+        bench.write(name, "text\n")
+    return Access(bench.folder / "in", (bench.folder / "in",))
+
+
+@pytest.mark.parametrize(
+    ("path", "names"), [(".", "abc"), ("*.txt", "ab"), ("**/*", "abc"), (["b.txt", "*.txt"], "ba")]
+)
+def test_each_file_is_found_once_in_a_fixed_order(access, path, names):
+    assert "".join(file.path.stem for file in access.files(SourceSpec(path=path))) == names
+
+
+@pytest.mark.parametrize("path", ["../out/d.txt", "../out/absent.txt", "../*/d.txt", "link/*", "."])
+def test_nothing_outside_the_roots_is_read(access, path):
+    (access.base / "link").symlink_to(access.base.parent / "out")
+    with pytest.raises(Forbidden, match="--data-root"):
+        access.check(SourceSpec(path=path))
+
+
+def test_a_local_tokenizer_is_confined_too(access):
+    with pytest.raises(Forbidden):
+        access.tokenizer("../out")
+
+
+def test_a_glob_that_matches_nothing_is_named(access):
+    with pytest.raises(DataError, match=r"\*\.jsonl matches no"):
+        access.check(SourceSpec(path="*.jsonl"))
+
+
+def test_a_file_of_unknown_format_is_not_passed_over(access):
+    (access.base / "more.dat").write_text("text")
+    with pytest.raises(DataError, match=r"more\.dat is not of a known format"):
+        access.check(SourceSpec(path="."))

@@ -1,0 +1,31 @@
+import pytest
+from pydantic import ValidationError
+
+from feedline_server.data import Shaping, SourceSpec
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"wieght": 1}, "Did you mean 'weight'"),
+        ({"weight": True}, "not true or false"),
+        ({"weight": float("nan")}, "finite"),
+        ({"weight": -1}, "greater than or equal"),
+        ({"max_epochs": 0}, "greater than"),
+        ({"path": []}, "a file, a folder"),
+        ({"text": "a", "tokens": "b"}, "Keep one"),
+        ({"text": "{a"}, "unmatched brace"),
+        ({"text": "{a!r}"}, "literal brace"),
+    ],
+)
+def test_a_slip_in_a_source_is_named(keys, message):
+    with pytest.raises(ValidationError, match=message):
+        SourceSpec(**{"path": "a.jsonl", **keys})
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"), [({"mode": "pack"}, "needs `seq_len`"), ({"seq_len": 8}, "no effect")]
+)
+def test_keys_must_suit_the_mode(keys, message):
+    with pytest.raises(ValidationError, match=message):
+        Shaping(**keys)
