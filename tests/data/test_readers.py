@@ -119,3 +119,8 @@ def test_a_saved_dataset_gives_the_split_asked_for(bench):
         bench.rows("saved")
     with pytest.raises(DataError, match="Did you mean 'train'"):
         bench.rows({"path": "saved", "split": "trian"})
+
+
+def test_a_json_array_is_told_from_json_lines(bench):
+    with pytest.raises(DataError, match="is a JSON array"):
+        bench.rows(bench.write("a.json", '[\n  {"text": "a"}\n]'))

@@ -68,10 +68,12 @@ class Chunk:
         index = bisect_left(
             range(len(column)), True, key=lambda last: _to_arrow(column[: last + 1]) is None
         )
+        earlier = next((value for value in column[:index] if value is not None), None)
+        beside = "" if earlier is None else f", after values such as {earlier!r:.60}"
         raise self.error(
             index,
-            f"column {name!r} holds {column[index]!r:.80}, which does not fit one type with the "
-            "values before it. A column needs one type, valid Unicode and integers within 64 bits.",
+            f"column {name!r} holds {column[index]!r:.60}{beside}. A column needs one type "
+            "(null for a missing value), valid Unicode and integers within 64 bits.",
         )
 
 

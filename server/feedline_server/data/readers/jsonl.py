@@ -50,6 +50,11 @@ def _parse(file: InputFile, number: int, line: str) -> dict[str, Any]:
         if isinstance(record, dict):
             return record
         cause = "not a JSON object"
+    if number == 1 and line.lstrip().startswith("["):
+        raise DataError(
+            f"{file.name}, line 1: the file is a JSON array, not JSON Lines. "
+            "Write one object a line, as `jq -c '.[]'` does."
+        )
     raise DataError(
         f"{file.name}, line {number}: {cause}. Each line must hold one whole object, "
         'such as {"text": "..."}; correct or remove this one.'
