@@ -1,0 +1,102 @@
+"""From stored token ids to a model's inputs.
+
+Ids travel at their stored width, with the lengths of rows and documents. Labels, positions and
+masks follow from those lengths alone, never from the ids: padding may look like an end of document.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.v1 import feedline_pb2 as pb
+
+IGNORED = -100
+"""The label that a loss passes over."""
+FIELDS = ("input_ids", "labels", "position_ids", "attention_mask")
+
+Ints = NDArray[np.int64]
+
+
+def bounds_of(counts: Any) -> Ints:
+    """Return where each of some consecutive stretches starts, and where the last one ends."""
+    bounds = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=bounds[1:])
+    return bounds
+
+
+class Grid:
+    """A frame's tokens. What can be is worked out for the whole frame, once."""
+
+    def __init__(self, grid: pb.Grid, rows: Sequence[int], payload: memoryview) -> None:
+        self._rows, self._widths = rows, list(grid.widths)
+        self._lengths, self._pieces = np.frombuffer(grid.lengths, "<i4"), grid.pieces
+        self._cells: list[int] = bounds_of(np.multiply(rows, self._widths)).tolist()
+        self._ids = np.frombuffer(payload, f"<u{grid.id_bytes}", self._cells[-1])
+
+    def input_ids(self, step: int, rows: range) -> Ints:
+        """Return the ids of some rows of one of the frame's steps."""
+        width = self._widths[step]
+        start = self._cells[step] + rows.start * width
+        return self._ids[start : start + len(rows) * width].astype(np.int64).reshape(-1, width)
+
+    def labels(self, step: int, rows: range) -> Ints:
+        """Return the ids, but for padding and the first of each document."""
+        labels = self.input_ids(step, rows)
+        first, last = self._first_rows[step] + rows.start, self._first_rows[step] + rows.stop
+        starts, _, firsts = self._tiling
+        own = starts[firsts[first] : firsts[last]]
+        labels.put(own - own[0], IGNORED)
+        for row in self._padded[bisect_left(self._padded, first) : bisect_left(self._padded, last)]:
+            labels[row - first, self._lengths[row] :] = IGNORED
+        return labels
+
+    def position_ids(self, step: int, rows: range) -> Ints:
+        """Return positions that start again with each document, and with the padding."""
+        _, lengths, firsts = self._tiling
+        first = self._first_rows[step]
+        own = lengths[firsts[first + rows.start] : firsts[first + rows.stop]]
+        counting = _counting(self._widths[step])
+        joined = bytearray().join([counting[:length] for length in own])
+        return np.frombuffer(joined, np.int64).reshape(len(rows), -1)
+
+    def attention_mask(self, step: int, rows: range) -> Ints:
+        """Return 1 for tokens and 0 for padding."""
+        first = self._first_rows[step]
+        lengths = self._lengths[first + rows.start : first + rows.stop, None]
+        return (np.arange(self._widths[step], dtype=np.int32) < lengths).astype(np.int64)
+
+    @cached_property
+    def _first_rows(self) -> list[int]:
+        return [0, *accumulate(self._rows)]
+
+    @cached_property
+    def _gaps(self) -> Ints:
+        gaps: Ints = np.repeat(self._widths, self._rows) - self._lengths
+        return gaps
+
+    @cached_property
+    def _padded(self) -> list[int]:
+        rows: list[int] = np.flatnonzero(self._gaps).tolist()
+        return rows
+
+    @cached_property
+    def _tiling(self) -> tuple[Ints, list[int], list[int]]:
+        """The pieces, padding among them: their starts, their lengths, and each row's first."""
+        lengths = np.frombuffer(self._pieces, "<i4")
+        if self._padded:
+            row_ends = np.cumsum(self._lengths)[self._padded]
+            places = np.searchsorted(np.cumsum(lengths), row_ends, "right")
+            lengths = np.insert(lengths, places, self._gaps[self._padded])
+        starts = bounds_of(lengths)
+        firsts = np.searchsorted(starts, bounds_of(self._lengths + self._gaps))
+        return starts, lengths.tolist(), firsts.tolist()
+
+
+@lru_cache(maxsize=16)
+def _counting(width: int) -> memoryview:
+    return np.arange(width, dtype=np.int64).data

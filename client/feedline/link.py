@@ -1,0 +1,164 @@
+"""Reaching a server: choosing a replica, trying again, and translating gRPC's errors."""
+
+import json
+import logging
+import random
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+
+from feedline import errors
+from feedline.errors import FeedlineError, InvalidError, UnavailableError
+from feedline.wire import SERVICE
+
+_log = logging.getLogger("feedline")
+
+_SHUFFLED = {"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": True}}]}
+_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.service_config", json.dumps(_SHUFFLED)),
+    ("grpc.service_config_disable_resolution", 1),
+    # A channel is one attempt: it shares no connection, and so no back-off, with another.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.min_reconnect_backoff_ms", 2_000),  # Despite its name, the time allowed to connect.
+    ("grpc.keepalive_time_ms", 1_000),
+    ("grpc.keepalive_timeout_ms", 4_000),
+    ("grpc.http2.ping_timeout_ms", 4_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+_Code = grpc.StatusCode
+_ERRORS: dict[grpc.StatusCode, type[FeedlineError]] = {
+    _Code.ABORTED: errors.StaleError,
+    _Code.FAILED_PRECONDITION: errors.ConflictError,
+    _Code.INVALID_ARGUMENT: InvalidError,
+    _Code.RESOURCE_EXHAUSTED: InvalidError,
+    _Code.NOT_FOUND: errors.NotFoundError,
+    _Code.PERMISSION_DENIED: errors.AccessError,
+    _Code.UNAUTHENTICATED: errors.AccessError,
+    _Code.UNAVAILABLE: UnavailableError,
+    _Code.CANCELLED: UnavailableError,
+    _Code.DEADLINE_EXCEEDED: UnavailableError,
+    _Code.INTERNAL: UnavailableError,
+}
+_LONGEST_PAUSE = 0.5
+_QUIET_SECONDS = 3.0
+
+
+class Patience:
+    """Counts the seconds without progress, and tells the user why nothing comes."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._reason = "the server has sent nothing"
+        self._since = self._told = time.monotonic()
+
+    def restart(self) -> None:
+        """Count from now."""
+        self._since = self._told = time.monotonic()
+
+    def waiting(self, reason: str) -> None:
+        """Take the server's word for why it waits. A new reason is progress."""
+        if reason != self._reason:
+            self._reason, self._since = reason, time.monotonic()
+
+    def failed(self, error: UnavailableError) -> None:
+        """Note an attempt that failed."""
+        self._reason = str(error)
+
+    def recovered(self) -> None:
+        """Forget what went wrong."""
+        self._reason = "the server has sent nothing"
+
+    def left(self) -> float:
+        """Return the seconds left, or raise if there are none."""
+        now = time.monotonic()
+        if now - self._since >= self._timeout:
+            raise UnavailableError(f"No progress for {self._timeout:g} s: {self._reason}")
+        if now - self._told > _QUIET_SECONDS:
+            self._told = now + _QUIET_SECONDS
+            _log.warning("Feedline is waiting: %s", self._reason)
+        return self._since + self._timeout - now
+
+
+class Calls:
+    """The service's methods, on one connection."""
+
+    def __init__(self, channel: grpc.Channel) -> None:
+        self._channel: Any = channel
+
+    def stream(self, method: str, requests: Iterator[bytes]) -> Any:
+        """Start a call that streams both ways."""
+        return self._channel.stream_stream(f"/{SERVICE}/{method}")(requests)
+
+    def ask(self, method: str, request: bytes, timeout: float) -> Any:
+        """Start a call that sends one message. It is an iterator over the replies."""
+        return self._channel.unary_stream(f"/{SERVICE}/{method}")(request, timeout=timeout)
+
+
+class Link:
+    """The way to a job's replicas. It stays with one for as long as that one answers."""
+
+    def __init__(self, address: str) -> None:
+        self._addresses = [part.strip() for part in str(address).split(",")]
+        if not all(self._addresses) or any(
+            a.startswith(("http://", "https://")) for a in self._addresses
+        ):
+            raise InvalidError(
+                f"{address!r} is no gRPC address. Give host:port, such as 'localhost:7470', "
+                "or several with commas."
+            )
+        self._turn = random.SystemRandom().randrange(len(self._addresses))
+        self._failures = 0
+
+    @contextmanager
+    def connect(self) -> Iterator[Calls]:
+        """Make one attempt. Whatever gRPC raises inside comes out as a FeedlineError."""
+        turn = self._turn
+        address = self._addresses[turn % len(self._addresses)]
+        try:
+            with grpc.insecure_channel(address, _OPTIONS) as channel:
+                yield Calls(channel)
+        except grpc.RpcError as error:
+            code, detail = error.code(), error.details()
+            kind = _ERRORS.get(code, FeedlineError)
+            if kind is UnavailableError:
+                detail = f"the server at {address} is unavailable: {detail}"
+                if code is not _Code.CANCELLED:
+                    self._turn = turn + 1
+            elif kind is FeedlineError:
+                detail = f"The server at {address} failed with {code.name}: {detail}"
+            raise kind(detail) from None
+
+    def answered(self) -> None:
+        """Note that an attempt got through."""
+        self._failures = 0
+
+    def pause(self) -> float:
+        """Return how long to wait after a failure: not at all, until each replica has failed."""
+        self._failures += 1
+        rounds = min(self._failures // (len(self._addresses) + 1), 10)
+        return min(_LONGEST_PAUSE, 0.05 * rounds) * random.SystemRandom().uniform(0.5, 1)
+
+    def ask(self, method: str, request: Any, reply_type: Any, timeout: float) -> Any:
+        """Make a call, again until it gets an answer, and return the reply that is no Waiting."""
+        patience = Patience(timeout)
+        while True:
+            left, started = patience.left(), time.monotonic()
+            try:
+                with self.connect() as calls:
+                    for data in calls.ask(method, request.SerializeToString(), left):
+                        self.answered()
+                        reply = reply_type.FromString(data)
+                        if not (hasattr(reply, "waiting") and reply.HasField("waiting")):
+                            return reply
+                        patience.waiting(reply.waiting.reason)
+                        patience.left()
+            except UnavailableError as error:
+                if time.monotonic() - started < left * 0.99:  # Or it only ran out of time.
+                    patience.failed(error)
+            time.sleep(self.pause())

@@ -1,0 +1,224 @@
+"""One reader's place in a run, kept across broken connections.
+
+A thread receives frames ahead of the training loop. After a break it asks any replica for the steps
+that follow those it has, and the server checks that they rest on the job's log. If they do not, it
+drops what it had prefetched and asks again from the last step handed out. That step must hold.
+"""
+
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from feedline.errors import FeedlineError, StaleError, UnavailableError
+from feedline.frames import Frame
+from feedline.link import Link, Patience
+from feedline.v1 import feedline_pb2 as pb
+from feedline.wire import split_reply
+
+_REPORT_EVERY = 0.2
+
+
+class _Attempt:
+    """One call. The frames of one that has been given up are not taken."""
+
+    def __init__(self) -> None:
+        self.call: Any = None
+        self.over = False
+        self.from_prefetch = False
+        """Whether the server may refuse it for steps that have not been handed out."""
+        self.report_due = threading.Event()
+
+    def end(self) -> None:
+        self.over = True
+        self.report_due.set()
+        if self.call is not None:
+            self.call.cancel()
+
+
+class Stream:
+    """Hands out the steps of one reader. `request.start` is where it begins, if it is set."""
+
+    def __init__(self, link: Link, request: pb.Open, timeout: float) -> None:
+        self._link, self._request, self._patience = link, request, Patience(timeout)
+        self.reader = request.reader = uuid.uuid4().hex
+        self.opened: pb.Opened | None = None
+        self.step = self.finished = 0
+        self.history = ""
+        """The hash of the changes below `step`."""
+        self.waited = 0.0
+        self._frames: deque[Frame] = deque()
+        self._ended = self._stopped = False
+        self._error: FeedlineError | None = None
+        self._attempt = _Attempt()
+        self._lock = threading.Lock()
+        self._news = threading.Condition(self._lock)
+        self._thread = threading.Thread(target=self._run, name="feedline-reader", daemon=True)
+        self._thread.start()
+
+    def wait_until_open(self) -> pb.Opened:
+        """Return the server's first answer."""
+        with self._lock:
+            self._patience.restart()
+            while self.opened is None:
+                self._wait()
+            return self.opened
+
+    def take(self) -> Frame | None:
+        """Finish the last step and hand out the next: return its frame, or None at the end."""
+        with self._lock:
+            self.finished = self.step
+            if not self._frames and not self._wait_for_frame():
+                return None
+            frame = self._frames[0]
+            self.step, self.history = self.step + 1, frame.history
+            if self.step == frame.stop:
+                self._frames.popleft()
+                self._attempt.report_due.set()
+            return frame
+
+    def position(self) -> pb.Position:
+        """Return the next step to be handed out."""
+        identity = self.opened.identity if self.opened else ""
+        return pb.Position(step=self.step, identity=identity, history=self.history)
+
+    def progress(self) -> pb.Progress:
+        """Return how far the loop has come."""
+        return pb.Progress(finished=self.finished, handed=self.step, waited=self.waited)
+
+    def refresh(self) -> None:
+        """Drop what was prefetched, and ask for it again."""
+        with self._lock:
+            self._drop_prefetch()
+            self._attempt.end()
+
+    def stop(self) -> None:
+        """Stop receiving."""
+        self._stopped = True
+        self._attempt.end()
+        if threading.current_thread() is not self._thread:
+            self._thread.join(1)
+
+    def _wait_for_frame(self) -> bool:
+        started = time.monotonic()
+        self._patience.restart()
+        self._attempt.report_due.set()
+        try:
+            while not self._frames and not self._ended:
+                self._wait()
+        finally:
+            self.waited += time.monotonic() - started
+        return bool(self._frames)
+
+    def _wait(self) -> None:
+        if self._error:
+            raise self._error
+        self._news.wait(min(1.0, self._patience.left()))
+
+    def _drop_prefetch(self) -> None:
+        self._frames.clear()
+        self._ended = False
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                attempt = self._attempt = _Attempt()
+                request = self._open(attempt)
+            if self._stopped:
+                return
+            try:
+                self._receive(attempt, request)
+            except Exception as error:
+                if not attempt.over and not self._recover(attempt, error):
+                    return
+            finally:
+                attempt.end()
+
+    def _recover(self, attempt: _Attempt, error: Exception) -> bool:
+        """Get ready for another attempt, or pass the error on to the loop."""
+        if isinstance(error, UnavailableError):
+            self._patience.failed(error)
+            time.sleep(self._link.pause())
+            return True
+        with self._lock:
+            self._drop_prefetch()
+            if isinstance(error, StaleError) and attempt.from_prefetch:
+                return True
+            if not isinstance(error, FeedlineError):
+                cause, error = error, FeedlineError(f"The server's reply cannot be read: {error!r}")
+                error.__cause__ = cause
+            self._error = error
+            self._news.notify_all()
+        return False
+
+    def _open(self, attempt: _Attempt) -> pb.Open:
+        request = pb.Open()
+        request.CopyFrom(self._request)
+        if self.opened is None:
+            return request
+        self._ended = False
+        request.generation = self.opened.generation
+        request.progress.CopyFrom(self.progress())
+        request.start.CopyFrom(self.position())
+        if self._frames:
+            attempt.from_prefetch = True
+            request.start.step, request.start.history = (
+                self._frames[-1].stop,
+                self._frames[-1].history,
+            )
+        elif request.observe:  # An observer may have seen steps that have changed since.
+            request.start.identity = ""
+        return request
+
+    def _receive(self, attempt: _Attempt, request: pb.Open) -> None:
+        with self._link.connect() as calls:
+            attempt.call = calls.stream("Read", self._requests(attempt, request))
+            if attempt.over:
+                return
+            fields: list[str] = []
+            names: Any = ()
+            for data in attempt.call:
+                reply, payload = split_reply(data)
+                if reply.HasField("waiting"):
+                    self._patience.waiting(reply.waiting.reason)
+                    continue
+                frame = None
+                if reply.HasField("frame"):
+                    frame = Frame(reply.frame, payload, fields, names)
+                    names = frame.source_names
+                elif reply.HasField("opened"):
+                    fields, attempt.from_prefetch = list(reply.opened.fields), True
+                    self._link.answered()
+                with self._lock:
+                    if not attempt.over:
+                        self._accept(reply, frame)
+
+    def _accept(self, reply: pb.ReadReply, frame: Frame | None) -> None:
+        if frame:
+            expected = self._frames[-1].stop if self._frames else self.step
+            if frame.start != expected:
+                raise FeedlineError(f"The server sent step {frame.start} in place of {expected}.")
+            self._frames.append(frame)
+        elif reply.HasField("end"):
+            self._ended = True
+        elif reply.HasField("opened") and self.opened is None:
+            self.opened = reply.opened
+            self.step = self.finished = reply.opened.step
+            self.history = reply.opened.history
+        self._patience.recovered()
+        self._news.notify_all()
+
+    def _requests(self, attempt: _Attempt, request: pb.Open) -> Iterator[bytes]:
+        """Run by a thread of gRPC's: send the Open, then the loop's progress."""
+        yield pb.ReadRequest(open=request).SerializeToString()
+        reported = request.progress
+        while not attempt.over:
+            attempt.report_due.wait(_REPORT_EVERY)
+            attempt.report_due.clear()
+            with self._lock:
+                progress = self.progress()
+            if progress != reported:
+                reported = progress
+                yield pb.ReadRequest(progress=progress).SerializeToString()

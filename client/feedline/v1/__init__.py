@@ -1,0 +1,1 @@
+"""The messages of the gRPC contract, generated from proto/ by `make proto`."""

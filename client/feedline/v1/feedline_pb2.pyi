@@ -1,0 +1,200 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Position(_message.Message):
+    __slots__ = ("step", "identity", "history")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    identity: str
+    history: str
+    def __init__(self, step: _Optional[int] = ..., identity: _Optional[str] = ..., history: _Optional[str] = ...) -> None: ...
+
+class Open(_message.Message):
+    __slots__ = ("job", "reader", "rank", "world_size", "start", "generation", "left_generation", "observe", "fields", "prefetch_bytes", "progress")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    READER_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    LEFT_GENERATION_FIELD_NUMBER: _ClassVar[int]
+    OBSERVE_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    PREFETCH_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    reader: str
+    rank: int
+    world_size: int
+    start: Position
+    generation: int
+    left_generation: int
+    observe: bool
+    fields: Names
+    prefetch_bytes: int
+    progress: Progress
+    def __init__(self, job: _Optional[str] = ..., reader: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., generation: _Optional[int] = ..., left_generation: _Optional[int] = ..., observe: bool = ..., fields: _Optional[_Union[Names, _Mapping]] = ..., prefetch_bytes: _Optional[int] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
+
+class Names(_message.Message):
+    __slots__ = ("names",)
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("finished", "handed", "waited")
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    HANDED_FIELD_NUMBER: _ClassVar[int]
+    WAITED_FIELD_NUMBER: _ClassVar[int]
+    finished: int
+    handed: int
+    waited: float
+    def __init__(self, finished: _Optional[int] = ..., handed: _Optional[int] = ..., waited: _Optional[float] = ...) -> None: ...
+
+class ReadRequest(_message.Message):
+    __slots__ = ("open", "progress")
+    OPEN_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    open: Open
+    progress: Progress
+    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
+
+class ReadReply(_message.Message):
+    __slots__ = ("waiting", "opened", "frame", "end", "aligned", "payload")
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    OPENED_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    ALIGNED_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    waiting: Waiting
+    opened: Opened
+    frame: Frame
+    end: End
+    aligned: bool
+    payload: bytes
+    def __init__(self, waiting: _Optional[_Union[Waiting, _Mapping]] = ..., opened: _Optional[_Union[Opened, _Mapping]] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., end: _Optional[_Union[End, _Mapping]] = ..., aligned: bool = ..., payload: _Optional[bytes] = ...) -> None: ...
+
+class Waiting(_message.Message):
+    __slots__ = ("reason",)
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    def __init__(self, reason: _Optional[str] = ...) -> None: ...
+
+class Opened(_message.Message):
+    __slots__ = ("step", "generation", "identity", "history", "epoch", "fields", "batch_sizes", "end")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZES_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    generation: int
+    identity: str
+    history: str
+    epoch: Epoch
+    fields: _containers.RepeatedScalarFieldContainer[str]
+    batch_sizes: _containers.RepeatedScalarFieldContainer[int]
+    end: int
+    def __init__(self, step: _Optional[int] = ..., generation: _Optional[int] = ..., identity: _Optional[str] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., fields: _Optional[_Iterable[str]] = ..., batch_sizes: _Optional[_Iterable[int]] = ..., end: _Optional[int] = ...) -> None: ...
+
+class Epoch(_message.Message):
+    __slots__ = ("number", "start", "length")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    start: int
+    length: int
+    def __init__(self, number: _Optional[int] = ..., start: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
+
+class Frame(_message.Message):
+    __slots__ = ("first_step", "rows", "history", "epoch", "source_names", "sources", "labelled", "grid", "columns_offset")
+    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_NAMES_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    LABELLED_FIELD_NUMBER: _ClassVar[int]
+    GRID_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    first_step: int
+    rows: _containers.RepeatedScalarFieldContainer[int]
+    history: str
+    epoch: Epoch
+    source_names: _containers.RepeatedScalarFieldContainer[str]
+    sources: bytes
+    labelled: _containers.RepeatedScalarFieldContainer[int]
+    grid: Grid
+    columns_offset: int
+    def __init__(self, first_step: _Optional[int] = ..., rows: _Optional[_Iterable[int]] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., source_names: _Optional[_Iterable[str]] = ..., sources: _Optional[bytes] = ..., labelled: _Optional[_Iterable[int]] = ..., grid: _Optional[_Union[Grid, _Mapping]] = ..., columns_offset: _Optional[int] = ...) -> None: ...
+
+class Grid(_message.Message):
+    __slots__ = ("id_bytes", "widths", "lengths", "pieces")
+    ID_BYTES_FIELD_NUMBER: _ClassVar[int]
+    WIDTHS_FIELD_NUMBER: _ClassVar[int]
+    LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    PIECES_FIELD_NUMBER: _ClassVar[int]
+    id_bytes: int
+    widths: _containers.RepeatedScalarFieldContainer[int]
+    lengths: bytes
+    pieces: bytes
+    def __init__(self, id_bytes: _Optional[int] = ..., widths: _Optional[_Iterable[int]] = ..., lengths: _Optional[bytes] = ..., pieces: _Optional[bytes] = ...) -> None: ...
+
+class End(_message.Message):
+    __slots__ = ("step",)
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    def __init__(self, step: _Optional[int] = ...) -> None: ...
+
+class LeaveRequest(_message.Message):
+    __slots__ = ("job", "reader", "generation", "progress", "position")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    READER_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    reader: str
+    generation: int
+    progress: Progress
+    position: Position
+    def __init__(self, job: _Optional[str] = ..., reader: _Optional[str] = ..., generation: _Optional[int] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., position: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
+
+class LeaveReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ChangeRequest(_message.Message):
+    __slots__ = ("job", "reader", "generation", "position", "call", "change")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    READER_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    reader: str
+    generation: int
+    position: Position
+    call: int
+    change: str
+    def __init__(self, job: _Optional[str] = ..., reader: _Optional[str] = ..., generation: _Optional[int] = ..., position: _Optional[_Union[Position, _Mapping]] = ..., call: _Optional[int] = ..., change: _Optional[str] = ...) -> None: ...
+
+class ChangeReply(_message.Message):
+    __slots__ = ("waiting", "answer")
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    waiting: Waiting
+    answer: str
+    def __init__(self, waiting: _Optional[_Union[Waiting, _Mapping]] = ..., answer: _Optional[str] = ...) -> None: ...

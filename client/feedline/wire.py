@@ -1,0 +1,47 @@
+"""What both ends share beyond the proto's messages."""
+
+import json
+import os
+from collections.abc import Mapping
+
+from feedline.errors import InvalidError
+from feedline.v1 import feedline_pb2 as pb
+
+SERVICE = "feedline.v1.Feed"
+
+_PAYLOAD_FIRST = b"\x70\x01\x7a"
+_PREFIX_BYTES = 8
+
+
+def payload_prefix(size: int) -> bytes:
+    """Return the bytes that go before a payload of this size: see `ReadReply` in the proto."""
+    groups = [size >> shift & 0x7F | 0x80 for shift in (0, 7, 14, 21)]
+    return _PAYLOAD_FIRST + bytes([*groups, size >> 28])
+
+
+def split_reply(data: bytes) -> tuple[pb.ReadReply, memoryview]:
+    """Parse a reply, leaving its payload where it is."""
+    if not data.startswith(_PAYLOAD_FIRST):
+        reply = pb.ReadReply.FromString(data)
+        return reply, memoryview(reply.payload)
+    length = data[len(_PAYLOAD_FIRST) : _PREFIX_BYTES]
+    end = _PREFIX_BYTES + sum((group & 0x7F) << 7 * place for place, group in enumerate(length))
+    return pb.ReadReply.FromString(data[end:]), memoryview(data)[_PREFIX_BYTES:end]
+
+
+def to_json(value: object) -> str:
+    """Write a spec or a change, taking paths and the numbers of NumPy and torch as they come."""
+    try:
+        return json.dumps(value, default=_plain)
+    except (TypeError, ValueError) as error:
+        raise InvalidError(f"This cannot be sent as JSON: {error}.") from None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")

@@ -1,0 +1,151 @@
+"""One process that serves gRPC and HTTP on one event loop."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+from pathlib import Path
+
+import grpc
+import uvicorn
+
+from feedline_server.api import rpc
+from feedline_server.api.app import make_app
+from feedline_server.data import Access, Cache, Preparer
+from feedline_server.jobs.errors import Conflict, Invalid
+from feedline_server.jobs.operations import Operations
+from feedline_server.jobs.preparations import Preparations
+from feedline_server.jobs.registry import Registry
+from feedline_server.jobs.replica import Replica
+from feedline_server.store import StoreUnavailable
+
+_log = logging.getLogger(__name__)
+_STORE_PATIENCE = 15.0
+_BLOCKING_CALLS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """See `feedline serve --help`."""
+
+    host: str = "127.0.0.1"
+    grpc_port: int = 7470
+    http_port: int = 7471
+    store: str = ".feedline/state.db"
+    cache: Path = Path(".feedline/cache")
+    data_roots: tuple[Path, ...] = field(default_factory=lambda: (Path.cwd(),))
+    fresh: bool = False
+    insecure: bool = False
+
+    def open_registry(self) -> Registry:
+        """Open the store and the cache."""
+        for root in self.data_roots:
+            if not root.is_dir():
+                raise Invalid(f"The data root {root} is not a folder. Correct --data-root.")
+        roots = tuple(root.resolve() for root in self.data_roots)
+        return Registry(self.store, Cache(self.cache), Access(roots[0], roots))
+
+
+@dataclass(frozen=True)
+class Server:
+    """A server that is listening."""
+
+    address: str
+    url: str
+    operations: Operations
+
+
+class _Http(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Leave the signals to whoever runs the server."""
+        yield
+
+
+@asynccontextmanager
+async def serving(settings: Settings) -> AsyncIterator[Server]:
+    """Serve while the block runs, then shut down so that readers can go on elsewhere."""
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_BLOCKING_CALLS))
+    async with AsyncExitStack() as stack:
+        # Ports first: a second server must not touch the store of the first.
+        listener = stack.enter_context(_listen(settings.host, settings.http_port, "--http-port"))
+        if not (settings.insecure or ip_address(listener.getsockname()[0]).is_loopback):
+            raise Invalid(
+                f"On {settings.host}, anyone on the network could read the data and change the "
+                "jobs. Listen on 127.0.0.1, or pass --insecure if the network is trusted."
+            )
+        _listen(settings.host, settings.grpc_port, "--grpc-port").close()
+        registry = await asyncio.to_thread(settings.open_registry)
+        stack.callback(registry.store.close)
+        await _check_store(registry, fresh=settings.fresh)
+
+        preparer = Preparer(registry.cache)
+        preparations = Preparations(registry, preparer)
+        stack.push_async_callback(asyncio.to_thread, preparations.close)
+        operations, replica = Operations(registry, preparations), Replica(registry, preparer)
+
+        feed = grpc.aio.server(handlers=[rpc.FeedService(replica).handler()], options=rpc.OPTIONS)
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        grpc_port = feed.add_insecure_port(f"{host}:{settings.grpc_port}")
+        await feed.start()
+        stack.push_async_callback(feed.stop, None)
+        stack.push_async_callback(replica.close)
+
+        config = uvicorn.Config(
+            make_app(operations),
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=3,
+        )
+        http, http_port = _Http(config), listener.getsockname()[1]
+        stack.push_async_callback(_stop, http, asyncio.create_task(http.serve([listener])))
+        preparations.start()
+        yield Server(f"{host}:{grpc_port}", f"http://{host}:{http_port}", operations)
+
+
+def _listen(host: str, port: int, option: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise Conflict(
+            f"Cannot listen on {host}, port {port}: {str(error.strerror).partition(' (')[0]}. "
+            f"Stop the server that has it, or choose another --host or {option}."
+        ) from None
+    # Connections inherit this. Without it, each answer's body waits 40 ms behind its head.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+async def _check_store(registry: Registry, *, fresh: bool) -> None:
+    """Wait for the store, and make sure that it holds what it once did."""
+    loop = asyncio.get_running_loop()
+    deadline, told = loop.time() + _STORE_PATIENCE, False
+    while True:
+        try:
+            await asyncio.to_thread(registry.store.ping)
+            break
+        except StoreUnavailable as error:
+            if loop.time() > deadline:
+                raise
+            if not told:
+                _log.warning("%s Trying again for %d s.", error, _STORE_PATIENCE)
+            told = True
+            await asyncio.sleep(0.1)
+    for warning in registry.store.warnings():
+        _log.warning("%s", warning)
+    if fresh:
+        for name in registry.lost():
+            registry.forget(name)
+    registry.check_none_lost()
+
+
+async def _stop(http: uvicorn.Server, task: asyncio.Task[None]) -> None:
+    http.should_exit = True
+    await task

@@ -1,0 +1,107 @@
+"""Between the proto's messages and the jobs layer's own types."""
+
+import numpy as np
+
+from feedline.v1 import feedline_pb2 as pb
+from feedline.wire import payload_prefix
+from feedline_server.jobs.checkpoints import Position
+from feedline_server.jobs.errors import Invalid
+from feedline_server.jobs.feed import End, Waiting
+from feedline_server.jobs.frames import Frame
+from feedline_server.jobs.runs import Report, Seat
+from feedline_server.jobs.seating import Opened, Request
+from feedline_server.jobs.spec import MAX_STEP
+from feedline_server.order import Epoch
+
+
+def read_open(message: pb.Open) -> Request:
+    """Translate the first message of a stream."""
+    start = read_position(message.start) if message.HasField("start") else None
+    if len(message.reader) > 64:
+        raise Invalid("A reader's id has at most 64 characters.")
+    seat = Seat(
+        message.reader,
+        message.rank,
+        message.world_size,
+        start.step if start else None,
+        message.generation,
+        message.left_generation,
+    )
+    report = read_progress(message.progress) if message.HasField("progress") else None
+    if report and not (start and report.handed <= start.step):
+        raise Invalid(
+            "A reconnecting reader must start at or past the steps that it has handed out."
+        )
+    fields = tuple(message.fields.names) if message.HasField("fields") else None
+    return Request(
+        message.job, seat, start, message.observe, fields, message.prefetch_bytes, report
+    )
+
+
+def read_position(message: pb.Position) -> Position:
+    """Translate a position."""
+    return Position(message.step, message.identity, message.history)
+
+
+def read_progress(message: pb.Progress) -> Report:
+    """Translate a reader's report."""
+    if not (message.finished <= message.handed <= MAX_STEP and 0 <= message.waited < 1e12):
+        raise Invalid("Progress needs finished <= handed, and a time waited that is not negative.")
+    return Report(message.finished, message.handed, message.waited)
+
+
+def write_reply(reply: Waiting | Opened | End | bytes) -> bytes:
+    """Serialize a ReadReply. A frame comes serialized already."""
+    if isinstance(reply, bytes):
+        return reply
+    if isinstance(reply, Waiting):
+        return pb.ReadReply(waiting=pb.Waiting(reason=reply.reason)).SerializeToString()
+    if isinstance(reply, End):
+        return pb.ReadReply(end=pb.End(step=reply.step)).SerializeToString()
+    opened = pb.Opened(
+        step=reply.position.step,
+        generation=reply.generation,
+        identity=reply.position.identity,
+        history=reply.position.history,
+        epoch=_epoch(reply.epoch),
+        fields=reply.fields,
+        batch_sizes=reply.batch_sizes,
+        end=reply.end,
+    )
+    return pb.ReadReply(opened=opened).SerializeToString()
+
+
+def write_frame(frame: Frame) -> bytes:
+    """Serialize a ReadReply with a frame, in one copy from the cache.
+
+    Joined messages parse as one, so the payload need not pass through protobuf.
+    """
+    header = pb.Frame(
+        first_step=frame.steps.start,
+        rows=frame.rows.tolist(),
+        history=frame.history,
+        epoch=_epoch(frame.epoch),
+        source_names=frame.source_names,
+        sources=frame.sources.astype("<u4").tobytes(),
+        labelled=None if frame.labelled is None else frame.labelled.tolist(),
+    )
+    payload: list[memoryview | bytes] = []
+    size = 0
+    if grid := frame.grid:
+        header.grid.id_bytes, header.grid.pieces = grid.id_bytes, grid.pieces
+        header.grid.widths.extend(grid.widths.tolist())
+        header.grid.lengths = grid.lengths.tobytes()
+        size = int(np.dot(frame.rows, grid.widths)) * grid.id_bytes
+        payload += grid.slices
+    if frame.columns is not None:
+        header.columns_offset = size + -size % 8
+        stream = frame.columns.schema.serialize(), frame.columns.serialize()
+        payload += [bytes(-size % 8), *stream]
+        size = header.columns_offset + sum(map(len, stream))
+    return b"".join(
+        [payload_prefix(size), *payload, pb.ReadReply(frame=header).SerializeToString()]
+    )
+
+
+def _epoch(epoch: Epoch) -> pb.Epoch:
+    return pb.Epoch(number=epoch.number, start=epoch.start, length=epoch.length)

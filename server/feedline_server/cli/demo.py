@@ -1,0 +1,5 @@
+"""`feedline demo`."""
+
+
+def demo() -> None:
+    """Try it."""

@@ -1,0 +1,89 @@
+"""`feedline serve`."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from feedline_server.cli import options
+from feedline_server.cli.progress import Bars
+
+if TYPE_CHECKING:
+    from feedline_server.api.server import Settings
+
+_log = logging.getLogger(__name__)
+
+
+def serve(
+    jobs: Annotated[
+        list[Path] | None,
+        Argument(envvar="FEEDLINE_JOBS", help="Job files to create, or to continue."),
+    ] = None,
+    host: Annotated[str, Option(envvar="FEEDLINE_HOST", help="Where to listen.")] = "127.0.0.1",
+    grpc_port: Annotated[
+        int, Option(envvar="FEEDLINE_GRPC_PORT", min=0, max=65535, help="The port for readers.")
+    ] = 7470,
+    http_port: Annotated[
+        int, Option(envvar="FEEDLINE_HTTP_PORT", min=0, max=65535, help="The port for REST.")
+    ] = 7471,
+    store: options.Store = options.DEFAULT_STORE,
+    cache: options.Cache = options.DEFAULT_CACHE,
+    data_root: Annotated[
+        list[str] | None,
+        Option(
+            envvar="FEEDLINE_DATA_ROOT",
+            help="A folder that sources sent over the network may read. Default: this one.",
+        ),
+    ] = None,
+    fresh: Annotated[
+        bool, Option("--fresh", envvar="FEEDLINE_FRESH", help="Give up jobs that the store lost.")
+    ] = False,
+    insecure: Annotated[
+        bool,
+        Option("--insecure", envvar="FEEDLINE_INSECURE", help="Let anyone on the network in."),
+    ] = False,
+) -> None:
+    """Serve jobs over gRPC and REST until stopped."""
+    from feedline_server.api.server import Settings
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("feedline_server").setLevel(logging.INFO)
+    settings = Settings(
+        host=host,
+        grpc_port=grpc_port,
+        http_port=http_port,
+        store=store,
+        cache=cache,
+        data_roots=tuple(map(Path, data_root or ["."])),
+        fresh=fresh,
+        insecure=insecure,
+    )
+    asyncio.run(_until_signalled(settings, jobs or []))
+
+
+async def _until_signalled(settings: "Settings", files: Sequence[Path]) -> None:
+    task = asyncio.create_task(_serve(settings, files))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    with suppress(asyncio.CancelledError):
+        await task
+    _log.info("Stopped.")
+
+
+async def _serve(settings: "Settings", files: Sequence[Path]) -> None:
+    from feedline_server.api.server import serving
+    from feedline_server.jobs.jobfile import read_job
+    from feedline_server.jobs.launch import launch
+
+    specs = [(read_job(file), file.parent) for file in files]
+    async with serving(settings) as server:
+        _log.info("Readers connect to %s; REST is at %s", server.address, server.url)
+        with Bars() as bars:
+            for status in await launch(server.operations, specs, bars.show):
+                _log.info("The job %r is %s at step %d.", status.name, status.state, status.cursor)
+        await asyncio.Event().wait()

@@ -1,0 +1,91 @@
+"""A server inside the program that trains: for notebooks and scripts on one machine."""
+
+import asyncio
+import json
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from feedline import FeedlineError
+from feedline.wire import to_json
+from feedline_server.api.server import Server, Settings, serving
+from feedline_server.jobs.errors import EXPECTED
+from feedline_server.jobs.jobfile import read_job
+from feedline_server.jobs.launch import launch
+from feedline_server.jobs.spec import JobSpec, parse
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def embedded(
+    *jobs: PathLike | Mapping[str, Any],
+    store: PathLike | None = Settings.store,
+    cache: PathLike = Settings.cache,
+    data_roots: Sequence[PathLike] = (".",),
+    **options: Any,
+) -> Iterator[Server]:
+    """Serve jobs, given as files or as dicts, on free loopback ports while the block runs.
+
+    The block starts once the jobs are prepared, and gets a server with `.address` for a Loader and
+    `.url` for REST. The keywords are the options of `feedline serve`, with the same defaults, so a
+    job goes on where it was. With `store=None` nothing outlives the block but the cache.
+    """
+    options = {"grpc_port": 0, "http_port": 0} | options
+    with ExitStack() as stack:
+        if store is None:
+            store = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "state.db"
+        settings = Settings(
+            store=os.fspath(store),
+            cache=Path(cache).absolute(),
+            data_roots=tuple(map(Path, data_roots)),
+            **options,
+        )
+        try:
+            server = stack.enter_context(_in_a_thread(settings, [*map(_read, jobs)]))
+        except EXPECTED as error:
+            raise FeedlineError(str(error)) from None
+        yield server
+
+
+def _read(job: PathLike | Mapping[str, Any]) -> tuple[JobSpec, Path]:
+    if isinstance(job, Mapping):
+        return parse(JobSpec, json.loads(to_json(job))), Path.cwd()
+    return read_job(Path(job)), Path(job).parent
+
+
+@contextmanager
+def _in_a_thread(settings: Settings, specs: Sequence[tuple[JobSpec, Path]]) -> Iterator[Server]:
+    started: Future[Server] = Future()
+    stopped: Future[None] = Future()
+
+    async def serve() -> None:
+        async with serving(settings) as server:
+            launching: asyncio.Future[Any] = asyncio.create_task(launch(server.operations, specs))
+            stopping = asyncio.wrap_future(stopped)
+            await asyncio.wait([launching, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if launching.done():
+                launching.result()
+                started.set_result(server)
+                await stopping
+
+    def run() -> None:
+        try:
+            asyncio.run(serve())
+        except Exception as error:
+            if started.done():
+                raise
+            started.set_exception(error)
+
+    thread = threading.Thread(target=run, name="feedline-server", daemon=True)
+    thread.start()
+    try:
+        yield started.result()
+    finally:
+        stopped.set_result(None)
+        thread.join()

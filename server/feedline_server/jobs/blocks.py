@@ -1,0 +1,66 @@
+"""Planning many steps at once: a call into NumPy costs as much as thousands of rows in it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline_server.data import SAMPLE, TokenSamples
+from feedline_server.jobs.plan import Plan, Samples
+
+BLOCK_ROWS = 16_384
+
+Ints = NDArray[np.int64]
+
+
+def groups(sources: Ints) -> Iterator[tuple[int, Ints]]:
+    """Yield each source that occurs, with the places where it does."""
+    order = np.argsort(sources, kind="stable")
+    present, starts = np.unique(sources[order], return_index=True)
+    bounds = [*starts.tolist(), len(order)]
+    for source, start, stop in zip(present.tolist(), bounds, bounds[1:], strict=False):
+        yield source, order[start:stop]
+
+
+class Block:
+    """One rank's rows of the steps from `start` on, as far as nothing changes."""
+
+    def __init__(self, plan: Plan, start: int, rank: int = 0, world_size: int = 1) -> None:
+        most = max(1, BLOCK_ROWS * world_size // max(plan.prepared.rows))
+        stage = plan.timeline.stage_at(start)
+        self.plan, self.sources = plan, stage.sources
+        self.steps = range(start, min(start + most, plan.steady_until(start)))
+        self.draws = stage.draws(self.steps, rank, world_size)
+        self._bounds = np.concatenate([[0], np.cumsum(self.draws.rows)])
+
+    def steps_of(self, steps: range) -> slice:
+        """Return where some of its steps are, in an array with an item for each step."""
+        return slice(steps.start - self.steps.start, steps.stop - self.steps.start)
+
+    def rows_of(self, steps: range) -> slice:
+        """Return where some of its steps are, in an array with an item for each row."""
+        span = self.steps_of(steps)
+        return slice(self._bounds[span.start], self._bounds[span.stop])
+
+    @cached_property
+    def data(self) -> dict[int, Samples]:
+        """The data of each source that is drawn."""
+        present = np.unique(self.draws.source).tolist()
+        return {source: self.plan.samples(self.sources[source]) for source in present}
+
+    @cached_property
+    def index(self) -> NDArray[Any]:
+        """In a token mode, where each row's tokens are."""
+        index = np.empty(len(self.draws.source), SAMPLE)
+        for source, rows in groups(self.draws.source):
+            data = cast(TokenSamples, self.data[source])
+            index[rows] = data.index.take(self.draws.sample[rows])
+        return index
+
+    @cached_property
+    def labelled(self) -> Ints:
+        """In a token mode, the labelled tokens of each step."""
+        totals: Ints = np.add.reduceat(self.index["labelled"], self._bounds[:-1], dtype=np.int64)
+        return totals

@@ -1,0 +1,57 @@
+"""The ways in which a request is refused. Each message names the cause and the fix."""
+
+from feedline_server.data import DataError, Forbidden
+from feedline_server.store import StoreError, StoreUnavailable
+
+
+class Refusal(Exception):
+    """A request was not carried out."""
+
+
+class Invalid(Refusal):
+    """The request is wrong in itself, or its data is."""
+
+
+class Denied(Refusal):
+    """The request asks for something that the server does not allow."""
+
+
+class NotFound(Refusal):
+    """There is no such job, source, change or step."""
+
+
+class Conflict(Refusal):
+    """The job's state forbids the request."""
+
+    def __init__(self, message: str, *, earliest_step: int | None = None) -> None:
+        super().__init__(message)
+        self.earliest_step = earliest_step
+
+
+class Busy(Conflict):
+    """Another run holds the job. It may yet leave or lapse."""
+
+
+class Stale(Conflict):
+    """A reader or checkpoint rests on batches that the job does not give."""
+
+
+class Unavailable(Refusal):
+    """The store is out of reach for now."""
+
+
+_FROM_BELOW: dict[type[Exception], type[Refusal]] = {
+    Forbidden: Denied,
+    DataError: Invalid,
+    StoreUnavailable: Unavailable,
+    StoreError: Unavailable,
+}
+EXPECTED: tuple[type[Exception], ...] = (Refusal, *_FROM_BELOW)
+"""The exceptions whose message is for users. Any other is a bug."""
+
+
+def as_refusal(error: Exception) -> Refusal:
+    """Return the refusal that an expected exception amounts to."""
+    if isinstance(error, Refusal):
+        return error
+    return next(kind(str(error)) for cause, kind in _FROM_BELOW.items() if isinstance(error, cause))

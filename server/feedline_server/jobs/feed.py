@@ -1,0 +1,111 @@
+"""One reader's stream of frames, held back by its lease and by its credit."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+from feedline_server.jobs.attendant import Attendant, Session, wait
+from feedline_server.jobs.errors import Stale, Unavailable
+from feedline_server.jobs.frames import FRAME_BYTES, Frame, Framer
+from feedline_server.jobs.job import View
+from feedline_server.jobs.plan import Plan
+from feedline_server.jobs.runs import HEARTBEAT
+from feedline_server.jobs.seating import Opened, Request
+
+_PREFETCH_BYTES = 16 << 20
+_MOST_PREFETCH_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """See `Waiting` in the proto."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class End:
+    """See `End` in the proto."""
+
+    step: int
+
+
+class Feed:
+    """Sends steps below the run's lease, from the plan that was stored along with that lease."""
+
+    def __init__(
+        self,
+        attendant: Attendant,
+        session: Session,
+        request: Request,
+        opened: Opened,
+        encode: Callable[[Frame], bytes],
+    ) -> None:
+        self._attendant, self._session, self._encode = attendant, session, encode
+        seat = request.seat
+        self._framer = Framer(seat.rank, seat.world_size, opened.fields, attendant.totals)
+        self._credit = min(request.prefetch_bytes or _PREFETCH_BYTES, _MOST_PREFETCH_BYTES)
+        self._unread: deque[tuple[int, int]] = deque()
+        """The last step and the size of each frame that is not wholly handed out."""
+        self._steps_per_frame = 1
+        self._plan: Plan | None = None
+        self._ended = False
+        self.step, self._history = opened.position.step, opened.position.history
+
+    async def replies(self, threads: Executor) -> AsyncIterator[bytes | Waiting | End]:
+        """Yield encoded frames for as long as the reader stays."""
+        loop, told = asyncio.get_running_loop(), 0.0
+        while True:
+            self._session.wake.clear()
+            view, trouble = self._attendant.job.view, self._attendant.trouble
+            if trouble and not isinstance(trouble, Unavailable):
+                # A new stream meets the cause afresh, and perhaps a job that has been restored.
+                raise Unavailable(str(trouble))
+            limit = self._limit(view)
+            if view.plan is not self._plan:
+                await loop.run_in_executor(threads, self._adopt, view.plan)
+            if self.step < limit and not self._ended and self._has_credit():
+                yield await loop.run_in_executor(threads, self._next_reply, view.plan, limit)
+                continue
+            if trouble and time.monotonic() - told > HEARTBEAT:
+                told = time.monotonic()
+                yield Waiting(str(trouble))
+            await wait(self._session.wake, HEARTBEAT)
+
+    def _limit(self, view: View) -> int:
+        session, run = self._session, view.runs.run
+        if not session.generation:
+            return session.report.handed + session.lead
+        if run is None or run.generation != session.generation:
+            raise Unavailable("Another run has opened on the job.")  # This one may yet come back.
+        return run.lease
+
+    def _adopt(self, plan: Plan) -> None:
+        """Go on under a new plan, provided that it agrees with all that was sent."""
+        end = plan.end_by(self.step)
+        agrees = end == self.step if self._ended else end in (None, self.step)
+        if not agrees or plan.timeline.history(self.step) != self._history:
+            raise Stale("The job has changed below the steps that were sent.")
+        self._plan = plan
+
+    def _has_credit(self) -> bool:
+        while self._unread and self._unread[0][0] < self._session.report.handed:
+            self._credit += self._unread.popleft()[1]
+        return self._credit > 0
+
+    def _next_reply(self, plan: Plan, limit: int) -> bytes | End:
+        frame = self._framer.frame(plan, range(self.step, limit)[: self._steps_per_frame])
+        if frame is None:
+            self._ended = True
+            return End(self.step)
+        encoded = self._encode(frame)
+        self.step, self._history = frame.steps.stop, frame.history
+        # Rows may vary in size, so frames grow by steps rather than on the word of a small one.
+        fitting = FRAME_BYTES * len(frame.steps) // len(encoded)
+        self._steps_per_frame = max(1, min(fitting, 4 * self._steps_per_frame))
+        self._credit -= len(encoded)
+        self._unread.append((frame.steps[-1], len(encoded)))
+        return encoded

@@ -1,0 +1,57 @@
+"""Reading a job file."""
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from feedline_server.jobs.errors import Invalid
+from feedline_server.jobs.spec import JobSpec, parse
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML without its traps: a repeated key, a source called `no`, a note that is a date."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and not key.tag.endswith(":merge"):
+                if key.value in seen:
+                    problem = f"the key {key.value!r} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+                key.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+    def construct_word(self, node: yaml.ScalarNode) -> bool | str:
+        word = self.construct_scalar(node)
+        return {"true": True, "false": False}.get(word.lower(), word)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_word)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_word)
+
+
+def read_yaml(path: Path) -> Any:
+    """Read a file of YAML or JSON."""
+    try:
+        return yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise Invalid(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise Invalid(f"{path}{line}: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise Invalid(f"{path} is not text in UTF-8. Save it as that.") from None
+
+
+def read_job(path: Path) -> JobSpec:
+    """Read and validate a job file."""
+    given = read_yaml(path)
+    if not isinstance(given, dict):
+        raise Invalid(f"{path} must hold keys such as name, batch_size and sources.")
+    try:
+        return parse(JobSpec, given)
+    except Invalid as error:
+        raise Invalid(f"{path}: {error}") from None

@@ -1,0 +1,197 @@
+"""A job's record, as it is stored: a journal of events that only ever grows.
+
+Its length is the log's version. A replica catches up by reading the events past its own.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from feedline_server.data import Contract, Pin
+from feedline_server.jobs.errors import Conflict
+from feedline_server.jobs.spec import JobSpec
+from feedline_server.order import ORDER_VERSION, Change, Rescheduling, Roster, Source
+
+RECORD_FORMAT = 1
+
+
+class Member(BaseModel):
+    """A prepared source in a mixture."""
+
+    pin: Pin
+    max_epochs: float | None = None
+
+    def as_source(self, name: str) -> Source:
+        """Return what order needs to know of it."""
+        return Source(name, self.pin.fingerprint, (self.pin.samples,), self.max_epochs)
+
+
+class Created(BaseModel):
+    """The first event."""
+
+    event: Literal["created"]
+    format: int
+    order: int
+    spec: dict[str, Any]
+    base: str | None = None
+    """The job file's folder. None if the job came over the network, so that data roots apply."""
+
+
+class Prepared(BaseModel):
+    """The data is in the cache, and all that the spec left open is resolved."""
+
+    event: Literal["prepared"]
+    contract: Contract
+    members: dict[str, Member]
+    weights: dict[str, float]
+    rows: tuple[int, ...]
+    steps_per_epoch: int
+
+    def roster(self) -> Roster:
+        """Return the initial sources and weights."""
+        sources = {name: member.as_source(name) for name, member in sorted(self.members.items())}
+        return Roster(sources, self.weights)
+
+
+class Failed(BaseModel):
+    """The job's own sources could not be prepared."""
+
+    event: Literal["failed"]
+    error: str
+
+
+class Entry(BaseModel):
+    """A change. A later event with the same id takes its place."""
+
+    event: Literal["change"]
+    id: int
+    origin: Literal["schedule", "operator", "trainer"]
+    state: Literal["preparing", "scheduled", "failed", "cancelled"]
+    time: float
+    request: dict[str, Any]
+    """As it was written; once scheduled, without `weights`."""
+    content: str
+    """A hash of the request, to tell a repeat by."""
+    partial: bool = False
+    """Whether its weights may leave sources out."""
+    key: str | None = None
+    """The operator's idempotency key."""
+    call: int | None = None
+    """Which of the trainer's changes at this step it is."""
+    error: str | None = None
+
+    step: int | None = None
+    weights: dict[str, float] = {}
+    members: dict[str, Member] = {}
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    digest: str | None = None
+    """A hash of what it does to the batches; None if it leaves them alone."""
+
+    @cached_property
+    def change(self) -> Change:
+        """What a scheduled entry does to the order."""
+        sources = [member.as_source(name) for name, member in self.members.items()]
+        return Change(
+            self.step or 0,
+            self.digest or "",
+            self.weights,
+            added=tuple(source for source in sources if source.name in self.added),
+            swapped=tuple(source for source in sources if source.name not in self.added),
+            removed=self.removed,
+            ramp_steps=self.request.get("ramp_steps", 0),
+            skip_steps=self.request.get("skip_steps", 0),
+        )
+
+    @cached_property
+    def rescheduling(self) -> Rescheduling | None:
+        """What a scheduled entry does to the calendar."""
+        times = self.request.get("steps"), self.request.get("steps_per_epoch")
+        return None if times == (None, None) else Rescheduling(self.step or 0, *times)
+
+    def revised(self, **fields: Any) -> "Entry":
+        """Return a copy with some fields replaced."""
+        return Entry(**{name: getattr(self, name) for name in Entry.model_fields} | fields)
+
+
+Event = Created | Prepared | Failed | Entry
+_events: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
+
+
+def creation(spec: dict[str, Any], base: str | None) -> Created:
+    """Return the first event of a new job."""
+    return Created(event="created", format=RECORD_FORMAT, order=ORDER_VERSION, spec=spec, base=base)
+
+
+def encode(event: Event) -> str:
+    """Return an event as it is stored."""
+    return event.model_dump_json(exclude_defaults=True)
+
+
+def decode(lines: Iterable[str]) -> list[Event]:
+    """Read stored events."""
+    try:
+        return [_events.validate_json(line) for line in lines]
+    except ValidationError:
+        raise Conflict(
+            "The job's record cannot be read: it is damaged, or a newer Feedline wrote it. "
+            "Upgrade this server, or restore the job from an export."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a journal adds up to."""
+
+    created: Created
+    spec: JobSpec
+    version: int = 1
+    prepared: Prepared | None = None
+    error: str | None = None
+    entries: dict[int, Entry] = field(default_factory=dict)
+    """By id, in the order of their latest events."""
+
+    @classmethod
+    def of(cls, events: Sequence[Event]) -> "Record":
+        """Add up a whole journal."""
+        first = events[0] if events else None
+        if not isinstance(first, Created):
+            raise Conflict("The job's record lacks its beginning. Restore it from an export.")
+        if first.format > RECORD_FORMAT or first.order > ORDER_VERSION:
+            raise Conflict("A newer Feedline made this job. Upgrade this server to open it.")
+        return cls(first, JobSpec.model_validate(first.spec)).extended(events[1:])
+
+    def extended(self, events: Sequence[Event]) -> "Record":
+        """Return the record after more events."""
+        if not events:
+            return self
+        prepared, error, entries = self.prepared, self.error, dict(self.entries)
+        for event in events:
+            if isinstance(event, Entry):
+                entries.pop(event.id, None)
+                entries[event.id] = event
+            elif isinstance(event, Prepared):
+                prepared = event
+            elif isinstance(event, Failed):
+                error = event.error
+        version = self.version + len(events)
+        return replace(self, version=version, prepared=prepared, error=error, entries=entries)
+
+    @cached_property
+    def log(self) -> list[Entry]:
+        """The changes in force, by step and then by arrival."""
+        scheduled = [entry for entry in self.entries.values() if entry.state == "scheduled"]
+        return sorted(scheduled, key=lambda entry: entry.step or 0)
+
+    @cached_property
+    def queue(self) -> list[Entry]:
+        """The changes that wait for their data, by arrival."""
+        return [entry for entry in self.entries.values() if entry.state == "preparing"]
+
+    @property
+    def needs_preparing(self) -> bool:
+        """Whether the job or one of its changes waits for data."""
+        return self.error is None and (self.prepared is None or bool(self.queue))

@@ -1,0 +1,40 @@
+"""Starting a server's own jobs: all of them, or none that is half made."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from feedline_server.jobs import reports
+from feedline_server.jobs.errors import Invalid, Unavailable
+from feedline_server.jobs.operations import Operations
+from feedline_server.jobs.registry import Registry
+from feedline_server.jobs.reports import JobStatus
+from feedline_server.jobs.spec import JobSpec
+from feedline_server.store import StoreUnavailable
+
+_POLL = 0.02
+
+Watcher = Callable[[Mapping[str, tuple[str, int, int]]], None]
+
+
+async def launch(
+    operations: Operations, specs: Sequence[tuple[JobSpec, Path]], watch: Watcher = lambda _: None
+) -> list[JobStatus]:
+    """Create or continue jobs, each with the folder of its file, and wait until all are ready."""
+    for spec, base in specs:
+        await asyncio.to_thread(operations.create, spec, base)
+    return [await _until_ready(operations.registry, spec.name, watch) for spec, _ in specs]
+
+
+async def _until_ready(registry: Registry, name: str, watch: Watcher) -> JobStatus:
+    while True:
+        with suppress(Unavailable, StoreUnavailable):
+            view = (await asyncio.to_thread(registry.get, name)).view
+            watch(view.runs.claim.progress if view.runs.claim else {})
+            if view.record.prepared:
+                return await asyncio.to_thread(reports.status, view)
+            if view.record.error:
+                await asyncio.to_thread(registry.forget, name)
+                raise Invalid(f"The job {name!r} cannot be prepared: {view.record.error}")
+        await asyncio.sleep(_POLL)

@@ -1,0 +1,51 @@
+"""What operators do to jobs. These methods block."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from feedline_server.jobs import changes, outset, reports
+from feedline_server.jobs.errors import NotFound
+from feedline_server.jobs.job import Job
+from feedline_server.jobs.preparations import Preparations
+from feedline_server.jobs.registry import Registry
+from feedline_server.jobs.reports import ChangeReport, JobStatus
+from feedline_server.jobs.spec import ChangeSpec, JobSpec
+
+
+class Operations:
+    """Joins the registry, where a request is stored, to the preparation that may follow it."""
+
+    def __init__(self, registry: Registry, preparations: Preparations) -> None:
+        self.registry, self._preparations = registry, preparations
+
+    def create(self, spec: JobSpec, base: Path | None = None) -> Job:
+        """Make a job, or find it made, and have it prepared."""
+        job = self.registry.create(spec, base)
+        self._preparations.look_now()
+        return job
+
+    def statuses(self) -> list[JobStatus]:
+        """Describe every job."""
+        found = []
+        for name in self.registry.store.names():
+            with suppress(NotFound):
+                found.append(reports.status(self.registry.get(name).view))
+        return found
+
+    def change(
+        self, name: str, spec: ChangeSpec, *, key: str | None = None, partial: bool = False
+    ) -> ChangeReport:
+        """Log a change, and have its data prepared."""
+        job = self.registry.get(name)
+        if not changes.find_repeat(job.view, spec, key):
+            outset.check_paths(spec.new_data, self.registry.access)
+        entry = job.transact(lambda view: changes.submit(view, spec, partial=partial, key=key))
+        if entry.state == "preparing":
+            self._preparations.look_now()
+        return reports.change_report(job.view, entry)
+
+    def cancel(self, name: str, change_id: int) -> ChangeReport:
+        """Take a change back."""
+        job = self.registry.get(name)
+        entry = job.transact(lambda view: changes.cancel(view, change_id))
+        return reports.change_report(job.view, entry)

@@ -1,0 +1,144 @@
+"""What one server does for readers. Whatever blocks runs on a thread."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from feedline_server.data import Preparer
+from feedline_server.jobs import outset, reports, seating, trainer_changes
+from feedline_server.jobs.attendant import Attendant, Session
+from feedline_server.jobs.checkpoints import Position
+from feedline_server.jobs.errors import Busy, Invalid
+from feedline_server.jobs.feed import End, Feed, Waiting
+from feedline_server.jobs.frames import Frame
+from feedline_server.jobs.job import Job
+from feedline_server.jobs.preparations import Tally, describe
+from feedline_server.jobs.registry import Registry
+from feedline_server.jobs.runs import HEARTBEAT, LAPSE, Report
+from feedline_server.jobs.seating import Opened, Request
+
+_POLL = 0.1
+_NEWCOMERS_PATIENCE = LAPSE + 2 * HEARTBEAT
+
+
+class Replica:
+    """Serves any reader of any job in the store."""
+
+    def __init__(self, registry: Registry, preparer: Preparer) -> None:
+        self._registry, self._preparer = registry, preparer
+        self._attendants: dict[str, Attendant] = {}
+        # Apart from the threads that wait for the store, so that leased steps drain without it.
+        self._framing = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "frames")
+
+    async def describe(self, request: Request) -> AsyncIterator[Waiting | Opened]:
+        """Describe a position, once the job is ready."""
+        job = await asyncio.to_thread(self._registry.get, request.job)
+        async for waiting in _until_prepared(job):
+            yield waiting
+        view = job.view
+        opened = await asyncio.to_thread(seating.describe, view, request)
+        yield replace(opened, end=await asyncio.to_thread(view.plan.end_by))
+
+    async def read(
+        self, request: Request, progress: AsyncIterator[Report], encode: Callable[[Frame], bytes]
+    ) -> AsyncGenerator[Waiting | Opened | bytes | End, None]:
+        """Seat a reader, then feed it until it goes."""
+        job = await asyncio.to_thread(self._registry.get, request.job)
+        async for waiting in _until_prepared(job):
+            yield waiting
+        session, arrived = Session(request.seat.reader), job.view.now
+        join = partial(
+            seating.join, request=request, connection=session.connection, arrived=arrived
+        )
+        deadline = time.monotonic() + _NEWCOMERS_PATIENCE
+        while True:
+            try:
+                opened = await asyncio.to_thread(job.transact, join)
+                break
+            except Busy:
+                # A reader that has left this very run waits for its fellows to leave it too.
+                run = job.view.runs.run
+                if time.monotonic() > deadline and not (
+                    run and run.generation == request.seat.left_generation
+                ):
+                    raise
+            yield Waiting("waiting for the readers of another run to leave")
+            await asyncio.sleep(_POLL)
+        step = opened.position.step
+        session.generation = opened.generation
+        session.note(request.report or Report(step, step))
+        attendant = self._attendant(job)
+        feed = Feed(attendant, session, request, opened, encode)
+        attendant.attach(session)
+        listening = asyncio.create_task(_listen(progress, attendant, session, feed))
+        try:
+            yield opened
+            async for reply in feed.replies(self._framing):
+                yield reply
+        finally:
+            listening.cancel()
+            attendant.detach(session)
+
+    async def leave(
+        self, name: str, reader: str, generation: int, report: Report, position: Position
+    ) -> None:
+        """Take a reader out of its run."""
+        job = await asyncio.to_thread(self._registry.get, name)
+        leave = partial(
+            seating.leave, reader=reader, generation=generation, report=report, position=position
+        )
+        if stale := await asyncio.to_thread(job.transact, leave):
+            raise stale
+
+    async def change(
+        self, name: str, call: trainer_changes.Call
+    ) -> AsyncIterator[Waiting | reports.ChangeReport]:
+        """Make a trainer's change, after preparing its data."""
+        job = await asyncio.to_thread(self._registry.get, name)
+        make = partial(trainer_changes.make, call=call)
+        entry = await asyncio.to_thread(job.transact, partial(make, pins=None))
+        if entry is None:
+            sources, access, tally = call.spec.new_data, self._registry.access, Tally()
+            await asyncio.to_thread(outset.check_paths, sources, access)
+            prepare, contract = self._preparer.prepare_more, job.view.plan.contract
+            work = asyncio.ensure_future(
+                asyncio.to_thread(prepare, contract, sources, access, tally)
+            )
+            while not (await asyncio.wait([work], timeout=HEARTBEAT))[0]:
+                yield Waiting(describe(dict(tally.sources)))
+            entry = await asyncio.to_thread(job.transact, partial(make, pins=work.result()))
+        assert entry is not None
+        yield await asyncio.to_thread(reports.change_report, job.view, entry)
+
+    async def close(self) -> None:
+        """Store the readers' last reports."""
+        await asyncio.gather(*(attendant.close() for attendant in self._attendants.values()))
+        self._framing.shutdown(wait=False)
+
+    def _attendant(self, job: Job) -> Attendant:
+        attendant = self._attendants.get(job.name)
+        if attendant is None or attendant.job is not job:
+            attendant = self._attendants[job.name] = Attendant(job)
+        return attendant
+
+
+async def _until_prepared(job: Job) -> AsyncIterator[Waiting]:
+    while job.view.record.prepared is None and job.view.record.error is None:
+        claim = job.view.runs.claim
+        yield Waiting(describe(claim.progress if claim else {}))
+        await asyncio.sleep(_POLL)
+        await asyncio.to_thread(job.refresh)
+
+
+async def _listen(
+    progress: AsyncIterator[Report], attendant: Attendant, session: Session, feed: Feed
+) -> None:
+    with suppress(Invalid):  # A reader that talks nonsense earns no more credit.
+        async for report in progress:
+            if session.report.handed <= report.handed <= feed.step:
+                attendant.note(session, report)

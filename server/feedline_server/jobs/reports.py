@@ -1,0 +1,226 @@
+"""What a job tells of itself: its status, its changes, and what was in a step."""
+
+from bisect import bisect_right
+from datetime import datetime, timezone
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from feedline_server.jobs.errors import NotFound
+from feedline_server.jobs.job import View
+from feedline_server.jobs.journal import Entry
+from feedline_server.jobs.plan import Plan
+from feedline_server.order import Ledger, Source, Stage
+
+_MOST_LATER = 100
+
+
+class SourceStatus(BaseModel):
+    """A source as of the cursor."""
+
+    weight: float
+    share: float
+    samples: int | None
+    tokens: int
+    drawn: int
+    epochs: float | None
+    skipped: dict[str, int]
+
+
+class ReaderStatus(BaseModel):
+    """One process of the current run."""
+
+    rank: int
+    step: int
+    waited: float
+    live: bool
+
+
+class RunStatus(BaseModel):
+    """The latest launch of a trainer."""
+
+    generation: int
+    world_size: int
+    start: int
+    readers: list[ReaderStatus]
+
+
+class Preparing(BaseModel):
+    """How far a source's current stage of preparation has come, in bytes."""
+
+    stage: str
+    done: int
+    total: int
+
+
+class JobStatus(BaseModel):
+    """A job as of its cursor."""
+
+    name: str
+    state: Literal["preparing", "ready", "failed", "finished"]
+    error: str | None
+    cursor: int
+    horizon: int
+    steps_per_epoch: int | None = None
+    steps: int | None = None
+    sources: dict[str, SourceStatus] = {}
+    run: RunStatus | None = None
+    preparing: dict[str, Preparing] = {}
+
+
+class ChangeSummary(BaseModel):
+    """A change, and what was asked of it."""
+
+    id: int
+    state: Literal["preparing", "scheduled", "failed", "cancelled"]
+    step: int | None
+    error: str | None
+    origin: Literal["schedule", "operator", "trainer"]
+    time: datetime
+    weights: dict[str, float] | None
+    sources: dict[str, dict[str, Any] | None] = {}
+    steps: int | None = None
+    steps_per_epoch: int | None = None
+    skip_steps: int = 0
+    ramp_steps: int = 0
+    note: str | None = None
+
+
+class ChangeReport(ChangeSummary):
+    """A change with the shares that it leads to, and the first of the changes that follow it."""
+
+    shares: dict[str, float] | None
+    later: list[ChangeSummary]
+
+
+class RecordPlace(BaseModel):
+    """A record of a file, counted from 0."""
+
+    file: str
+    row: int
+
+
+class RowReport(BaseModel):
+    """Where a row came from."""
+
+    source: str
+    epoch: int
+    records: list[RecordPlace]
+    preview: str
+
+
+class StepReport(BaseModel):
+    """A step's rows over all ranks."""
+
+    step: int
+    rows: list[RowReport]
+
+
+def status(view: View) -> JobStatus:
+    """Describe a job."""
+    record, runs = view.record, view.runs
+    progress = runs.claim.progress if runs.claim and record.needs_preparing else {}
+    report = JobStatus(
+        name=record.spec.name,
+        state="failed" if record.error else "preparing",
+        error=record.error,
+        cursor=runs.cursor,
+        horizon=runs.horizon,
+        run=_run_status(view),
+        preparing={n: Preparing(stage=s, done=d, total=t) for n, (s, d, t) in progress.items()},
+    )
+    if record.prepared is None:
+        return report
+    plan, end = view.plan, view.plan.end_by(runs.cursor)
+    step = runs.cursor if end is None else end
+    stage, ledger = plan.timeline.stage_at(step), plan.timeline.ledger_at(step)
+    report.state = "ready" if end is None else "finished"
+    report.steps_per_epoch = plan.calendar.epoch_at(step).length
+    report.steps = plan.calendar.end if end is None else end
+    for name, source in ledger.roster.sources.items():
+        report.sources[name] = _source_status(plan, stage, ledger, source, ended=end is not None)
+    return report
+
+
+def _source_status(
+    plan: Plan, stage: Stage, ledger: Ledger, source: Source, *, ended: bool
+) -> SourceStatus:
+    pin, drawn = plan.pin(source), sum(ledger.drawn.get(source.key, ()))
+    skipped = {**pin.skipped, "skip_steps": ledger.discarded.get(source.key, 0)}
+    if ended and source.max_epochs and stage.ended:
+        due = sum(source.limit(bucket) or 0 for bucket in range(len(source.sizes)))
+        skipped["unserved_at_end"] = due - drawn
+    elif ended and plan.calendar.epochs:
+        epochs = min(plan.calendar.epochs, source.max_epochs or plan.calendar.epochs)
+        skipped["unserved_at_end"] = int(epochs * pin.samples) - drawn
+    return SourceStatus(
+        weight=stage.weights[source.name],
+        share=stage.shares[source.name],
+        samples=pin.samples,
+        tokens=pin.tokens,
+        drawn=drawn,
+        epochs=drawn / pin.samples,
+        skipped={reason: count for reason, count in skipped.items() if count > 0},
+    )
+
+
+def _run_status(view: View) -> RunStatus | None:
+    if (run := view.runs.run) is None:
+        return None
+    readers = [
+        ReaderStatus(rank=r.rank, step=r.finished, waited=r.waited, live=r.is_live(view.now))
+        for r in sorted(run.readers.values(), key=lambda reader: reader.rank)
+    ]
+    return RunStatus(
+        generation=run.generation, world_size=run.world_size, start=run.start, readers=readers
+    )
+
+
+def change_log(view: View) -> list[ChangeSummary]:
+    """List the changes in force by step, then those that are being prepared or have failed."""
+    unplaced = [e for e in view.record.entries.values() if e.state in ("preparing", "failed")]
+    return [ChangeSummary(**_summary(entry)) for entry in [*view.record.log, *unplaced]]
+
+
+def change_report(view: View, entry: Entry) -> ChangeReport:
+    """Describe one change."""
+    if entry.state != "scheduled":
+        return ChangeReport(**_summary(entry), shares=None, later=[])
+    log, step = view.record.log, entry.change.step
+    first = bisect_right(log, step, key=lambda other: other.change.step)
+    later = [ChangeSummary(**_summary(other)) for other in log[first : first + _MOST_LATER]]
+    stage = view.plan.timeline.stage_at(step)
+    shares = stage.target_shares if entry.change.ramp_steps else stage.shares
+    return ChangeReport(**_summary(entry), shares=shares, later=later)
+
+
+def _summary(entry: Entry) -> dict[str, Any]:
+    return entry.request | {
+        "id": entry.id,
+        "state": entry.state,
+        "step": entry.step,
+        "error": entry.error,
+        "origin": entry.origin,
+        "time": datetime.fromtimestamp(entry.time, timezone.utc),
+        "weights": entry.weights or entry.request.get("weights"),
+    }
+
+
+def step_report(plan: Plan, step: int) -> StepReport:
+    """Trace each row of a step to its records."""
+    end = plan.end_by(min(step, plan.last_step))
+    if end is not None or step > plan.last_step:
+        raise NotFound(
+            f"The job has no step {step}: it ends at step {plan.last_step if end is None else end}."
+        )
+    stage = plan.timeline.stage_at(step)
+    _, *draws = stage.draws(range(step, step + 1))
+    rows = []
+    for member, sample, epoch in np.transpose(draws).tolist():
+        source = stage.sources[member]
+        data = plan.samples(source)
+        records = [RecordPlace(file=file, row=row) for file, row in data.records(sample)]
+        preview = data.preview(sample)
+        rows.append(RowReport(source=source.name, epoch=epoch, records=records, preview=preview))
+    return StepReport(step=step, rows=rows)

@@ -1,0 +1,110 @@
+"""Checking what a reader asks for, and giving it a place in the job."""
+
+from dataclasses import dataclass
+
+from feedline_server.data import suggest
+from feedline_server.jobs.checkpoints import Position
+from feedline_server.jobs.errors import Conflict, Invalid, Stale
+from feedline_server.jobs.job import View
+from feedline_server.jobs.plan import Plan
+from feedline_server.jobs.runs import Report, Seat
+from feedline_server.order import Epoch
+
+
+@dataclass(frozen=True)
+class Request:
+    """See `Open` in the proto."""
+
+    job: str
+    seat: Seat
+    start: Position | None = None
+    observe: bool = False
+    fields: tuple[str, ...] | None = None
+    prefetch_bytes: int = 0
+    report: Report | None = None
+
+
+@dataclass(frozen=True)
+class Opened:
+    """See `Opened` in the proto."""
+
+    position: Position
+    generation: int
+    epoch: Epoch
+    fields: tuple[str, ...]
+    batch_sizes: tuple[int, ...]
+    end: int | None = None
+
+
+def describe(view: View, request: Request, generation: int = 0) -> Opened:
+    """Return where a reader would start, provided that it fits the job."""
+    plan, seat = view.plan, request.seat
+    _check_ranks(plan, seat)
+    step = view.runs.start_for(seat, view.now)
+    if step > plan.last_step:
+        raise Invalid(
+            f"Step {step} is too high. With this batch size, steps go up to {plan.last_step}."
+        )
+    if request.start:
+        plan.check(request.start)
+    position = Position(step, plan.identity.text, plan.timeline.history(step))
+    fields = _fields(plan, request.fields)
+    return Opened(position, generation, plan.calendar.epoch_at(step), fields, plan.prepared.rows)
+
+
+def join(view: View, request: Request, connection: str, arrived: float) -> Opened:
+    """Seat a reader in a run, unless it only observes."""
+    step = describe(view, request).position.step
+    if (end := view.plan.end_by(step)) is not None and end < step:
+        kind = Stale if request.report else Conflict
+        raise kind(
+            f"The job ends at step {end}, before step {step}. Start earlier, or move its end."
+        )
+    if request.observe:
+        return describe(view, request)
+    run = view.runs.join(request.seat, connection, view.now, arrived)
+    return describe(view, request, run.generation)
+
+
+def leave(
+    view: View, reader: str, generation: int, report: Report, position: Position
+) -> Stale | None:
+    """Take a reader out of its run. If its batches are not the log's, return that as well."""
+    try:
+        view.plan.check(position)
+    except Stale as stale:
+        view.runs.leave(reader, generation, Report(0, report.handed), view.now)
+        return stale
+    view.runs.leave(reader, generation, report, view.now)
+    return None
+
+
+def _check_ranks(plan: Plan, seat: Seat) -> None:
+    ranks = seat.world_size
+    if not 0 <= seat.rank < ranks:
+        raise Invalid(f"rank {seat.rank} does not lie in a world of {ranks}. Ranks count from 0.")
+    for rows in plan.prepared.rows:
+        if rows % ranks:
+            below = rows // ranks * ranks
+            sizes = [size for size in (below, below + ranks) if size]
+            worlds = [n for n in range(1, rows + 1) if all(r % n == 0 for r in plan.prepared.rows)]
+            raise Invalid(
+                f"batch_size {rows} does not divide over {ranks} ranks, so they would take "
+                f"different numbers of rows.\nUse a batch_size of {_either(sizes)}, "
+                f"or a world size of {_either(worlds)}."
+            )
+
+
+def _either(numbers: list[int]) -> str:
+    *others, last = map(str, numbers)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _fields(plan: Plan, wanted: tuple[str, ...] | None) -> tuple[str, ...]:
+    offered = plan.contract.fields
+    for field in wanted or ():
+        if field not in offered:
+            raise Invalid(
+                f"fields: this job's batches have no {field!r}. {suggest(field, offered)}"
+            )
+    return offered if wanted is None else tuple(dict.fromkeys(wanted))

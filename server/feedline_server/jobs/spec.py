@@ -1,0 +1,155 @@
+"""What people write: job files and changes."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, Field, ValidationError, model_validator
+
+from feedline_server.data import Shaping, SourceSpec, Strict
+from feedline_server.jobs.errors import Invalid
+
+MAX_STEP = 10**15
+MAX_DRAWS = 1 << 61
+MAX_BATCH_SIZE = 1 << 20
+JOB_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+
+_Model = TypeVar("_Model", bound=Strict)
+
+
+def _job_name(name: str) -> str:
+    if not JOB_NAME.fullmatch(name):
+        raise ValueError(
+            f"{name[:200]!r} cannot name a job. Use up to 128 letters, digits, '.', '_' and '-', "
+            "starting with a letter or digit."
+        )
+    return name
+
+
+def _source_name(name: str) -> str:
+    if not (0 < len(name) <= 256 and name.isprintable()):
+        raise ValueError("a source's name needs 1 to 256 printable characters.")
+    return name
+
+
+JobName = Annotated[str, AfterValidator(_job_name)]
+SourceName = Annotated[str, AfterValidator(_source_name)]
+Step = Annotated[int, Field(ge=0, le=MAX_STEP)]
+Count = Annotated[int, Field(ge=1, le=MAX_STEP)]
+Weights = dict[SourceName, Annotated[float, Field(ge=0, le=1e100)]]
+
+
+class ChangeSpec(Strict):
+    """A change as it is asked for. All its parts apply together."""
+
+    weights: Weights | None = None
+    sources: dict[SourceName, SourceSpec | None] = Field(default_factory=dict)
+    steps: Step | None = None
+    steps_per_epoch: Count | None = None
+    skip_steps: Step = 0
+    ramp_steps: Step = 0
+    step: Step | None = None
+    drop_later: bool = False
+    note: Annotated[str, Field(max_length=2000)] | None = None
+
+    @property
+    def new_data(self) -> dict[str, SourceSpec]:
+        """The sources that have to be prepared."""
+        return {name: spec for name, spec in self.sources.items() if spec is not None}
+
+    @model_validator(mode="after")
+    def _check(self) -> "ChangeSpec":
+        if self.ramp_steps and not (self.weights or self.new_data):
+            raise ValueError("`ramp_steps` needs `weights` to ramp to.")
+        if not as_written(self).keys() - {"step"}:
+            raise ValueError(
+                "this changes nothing. Give weights, sources, steps, steps_per_epoch or skip_steps."
+            )
+        return self
+
+
+class JobSpec(Shaping):
+    """A job file."""
+
+    name: JobName
+    sources: Annotated[dict[SourceName, SourceSpec], Field(min_length=1)]
+    batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)]
+    seed: int = 0
+    shuffle: bool = True
+    temperature: Annotated[float, Field(gt=0)] = 1.0
+    steps: Count | None = None
+    epochs: Count | None = None
+    steps_per_epoch: Count | None = None
+    on_exhausted: Literal["drop", "stop"] = "drop"
+    schedule: tuple[ChangeSpec, ...] = ()
+
+    @property
+    def shaping(self) -> Shaping:
+        """The keys that shape samples."""
+        return Shaping.model_validate({key: getattr(self, key) for key in Shaping.model_fields})
+
+    @model_validator(mode="after")
+    def _check_weights(self) -> "JobSpec":
+        bare = [name for name, source in self.sources.items() if source.weight is None]
+        if 0 < len(bare) < len(self.sources):
+            raise ValueError(f"no weight for {listed(bare)}. Give one to all sources or to none.")
+        if not bare and not any(source.weight for source in self.sources.values()):
+            raise ValueError("all weights are zero. Give at least one source a positive weight.")
+        if not bare and self.temperature != 1:
+            raise ValueError(
+                "`temperature` has no effect when sources have weights. Remove it, or them."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_times(self) -> "JobSpec":
+        if self.steps is not None and self.epochs is not None:
+            raise ValueError("`steps` and `epochs` both say where the job ends. Keep one of them.")
+        for index, change in enumerate(self.schedule):
+            if change.step is None or change.drop_later:
+                raise ValueError(f"schedule.{index} needs a `step`, and cannot have `drop_later`.")
+            if change.steps is not None and change.steps < change.step:
+                raise ValueError(f"schedule.{index} ends the job before its own `step`.")
+        return self
+
+
+def parse(model: type[_Model], given: object) -> _Model:
+    """Validate what a person wrote."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise Invalid(explain(error.errors())) from None
+
+
+def explain(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Word pydantic's findings as one message that names each field."""
+    lines = []
+    for error in list(errors)[:5]:
+        text = error["msg"].removeprefix("Value error, ")
+        if error["type"] == "missing":
+            text = "this key is required."
+        elif error["type"] != "value_error":
+            text = f"{text[0].lower()}{text[1:]}, but it is {error['input']!r:.80}."
+        field = ".".join(str(part) for part in error["loc"] if part != "[key]")
+        lines.append(f"{field}: {text}" if field else text)
+    return "\n".join(lines)
+
+
+def as_written(spec: Strict) -> dict[str, Any]:
+    """Return a spec as JSON without its defaults, so that keys added later do not alter it."""
+    return spec.model_dump(mode="json", exclude_defaults=True)
+
+
+def digest(value: object, size: int = 12) -> str:
+    """Hash a JSON value, whatever the order of its keys."""
+    text = json.dumps(value, sort_keys=True)
+    return hashlib.blake2b(text.encode(), digest_size=size).hexdigest()
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """Quote some names for a message."""
+    quoted = [repr(name) for name in sorted(names)]
+    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more

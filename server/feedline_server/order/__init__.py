@@ -1,0 +1,27 @@
+"""Which sample fills which row of which step: a pure function of a job's rules and changes."""
+
+from feedline_server.order.calendar import Calendar, Epoch, Rescheduling
+from feedline_server.order.ledger import Ledger
+from feedline_server.order.roster import Change, Roster, Source
+from feedline_server.order.stage import Draws, Rules, Stage
+from feedline_server.order.timeline import FOREVER, Memo, Timeline
+
+ORDER_VERSION = 1
+"""Stored with each job. Whatever would alter a single batch needs a new one beside this one."""
+
+__all__ = [
+    "FOREVER",
+    "ORDER_VERSION",
+    "Calendar",
+    "Change",
+    "Draws",
+    "Epoch",
+    "Ledger",
+    "Memo",
+    "Rescheduling",
+    "Roster",
+    "Rules",
+    "Source",
+    "Stage",
+    "Timeline",
+]

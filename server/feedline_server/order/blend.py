@@ -1,0 +1,92 @@
+"""A mixture that keeps accounts, and whose members can run out."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from feedline_server.order.mixture import UNIT, Mixture, apportion
+from feedline_server.order.shuffle import Ints
+
+
+class Blend:
+    """Members with weights, what each has given and is owed, and how much each may give.
+
+    The position at which a member meets its limit acts as a change of weights: there the blend
+    goes on as another, in which the rest have taken over that member's weight and debt. A member
+    whose weight is merely zero keeps its debt for when it returns.
+    """
+
+    def __init__(
+        self,
+        weights: Sequence[float],
+        drawn: Sequence[int],
+        debts: Sequence[int],
+        limits: Sequence[int | None],
+        orphaned_debt: int = 0,
+    ) -> None:
+        self.weights, self.debts = list(weights), list(debts)
+        self.drawn, self._limits = drawn, limits
+        self._room = [
+            None if limit is None else limit - given
+            for limit, given in zip(limits, drawn, strict=True)
+        ]
+        for member, room in enumerate(self._room):
+            if room is not None and room <= 0:
+                orphaned_debt += self.debts[member]
+                self.weights[member], self.debts[member] = 0.0, 0
+        self.shares = apportion(self.weights)
+        if orphaned_debt:
+            for member, share in enumerate(self.shares):
+                self.debts[member] += orphaned_debt * share // UNIT
+
+    @cached_property
+    def remaining(self) -> int | None:
+        """The draws left before all have run out; None if one never does."""
+        rooms = [room for room, share in zip(self._room, self.shares, strict=True) if share]
+        return None if None in rooms else sum(filter(None, rooms))
+
+    @cached_property
+    def span(self) -> int | None:
+        """The draws left before the first runs out; None if none does."""
+        return self._mixture.draws_until(self._room) if any(self._room) else None
+
+    def after(self, draws: int) -> "Blend":
+        """Return the blend as it stands that many draws on."""
+        blend = self
+        while draws and blend.span is not None and draws >= blend.span:
+            draws, blend = draws - blend.span, blend._successor
+        return blend._advance(draws) if draws else blend
+
+    def locate(self, positions: Ints) -> tuple[Ints, Ints]:
+        """Return the member drawn at each position, and how many draws it has given by then."""
+        members, turns = np.empty_like(positions), np.empty_like(positions)
+        blend, pending = self, np.arange(len(positions))
+        while True:
+            members[pending], turns[pending] = blend._mixture.locate(positions)
+            turns[pending] += blend._drawn[members[pending]]
+            if blend.span is None or not (later := positions >= min(blend.span, 1 << 62)).any():
+                return members, turns
+            pending, positions = pending[later], positions[later] - blend.span
+            blend = blend._successor
+
+    def _advance(self, draws: int) -> "Blend":
+        counts = self._mixture.counts(draws)
+        drawn = [given + count for given, count in zip(self.drawn, counts, strict=True)]
+        debts = [
+            debt + draws * share - count * UNIT
+            for debt, share, count in zip(self.debts, self.shares, counts, strict=True)
+        ]
+        return Blend(self.weights, drawn, debts, self._limits)
+
+    @cached_property
+    def _successor(self) -> "Blend":
+        return self._advance(self.span or 0)
+
+    @cached_property
+    def _mixture(self) -> Mixture:
+        return Mixture(self.shares, self.debts)
+
+    @cached_property
+    def _drawn(self) -> Ints:
+        return np.array(self.drawn, np.int64)
