@@ -1,0 +1,1 @@
+"""Speed, as ratios within one run. Start each from the repository's root with `python -m`."""
