@@ -1,5 +1,0 @@
-"""`feedline demo`."""
-
-
-def demo() -> None:
-    """Try it."""
