@@ -34,6 +34,7 @@ def make_app(operations: Operations) -> FastAPI:
     app = FastAPI(title="Feedline", version=version("feedline"), redoc_url=None)
     app.include_router(rest.job_routes(operations))
     app.include_router(rest.change_routes(operations))
+    app.include_router(rest.archive_routes(operations))
     for kind in errors.EXPECTED:
         app.add_exception_handler(kind, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse_malformed)

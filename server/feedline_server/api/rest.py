@@ -5,10 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Path
 
 from feedline_server.data import SourceSpec, Strict
-from feedline_server.jobs import changes, reports
+from feedline_server.jobs import archive, changes, reports
+from feedline_server.jobs.archive import Export
 from feedline_server.jobs.operations import Operations
 from feedline_server.jobs.reports import ChangeReport, ChangeSummary, JobStatus, StepReport
-from feedline_server.jobs.spec import ChangeSpec, JobSpec, Step, Weights, parse
+from feedline_server.jobs.spec import ChangeSpec, JobName, JobSpec, Step, Weights, parse
 
 Key = Annotated[str | None, Header(alias="Idempotency-Key", max_length=256)]
 
@@ -20,6 +21,20 @@ class Mixture(Strict):
     step: Step | None = None
     ramp_steps: Step = 0
     note: str | None = None
+
+
+class Rewind(Strict):
+    """Where to go back to, and whether the changes from there on are dropped or replay."""
+
+    step: Step
+    drop_changes: bool = False
+
+
+class Fork(Strict):
+    """The new job's name, and the step at which it parts: by default, the cursor."""
+
+    name: JobName
+    step: Step | None = None
 
 
 def job_routes(operations: Operations) -> APIRouter:
@@ -104,5 +119,34 @@ def change_routes(operations: Operations) -> APIRouter:
     def cancel_change(job: str, id: int) -> ChangeReport:
         """Cancel a change that is at or past the horizon, or still being prepared."""
         return operations.cancel(job, id)
+
+    return router
+
+
+def archive_routes(operations: Operations) -> APIRouter:
+    """Return the routes that move a job in time, or between stores."""
+    router, registry = APIRouter(prefix="/v1/jobs/{job}", tags=["archive"]), operations.registry
+
+    @router.post("/rewind")
+    def rewind_job(job: str, to: Rewind) -> JobStatus:
+        """Move the cursor and the horizon, while nothing trains on the job."""
+        found = registry.get(job)
+        found.transact(lambda view: archive.rewind(view, to.step, drop_changes=to.drop_changes))
+        return reports.status(found.view)
+
+    @router.post("/fork", status_code=201)
+    def fork_job(job: str, at: Fork) -> JobStatus:
+        """Make a job that is equal below a step, and has its cursor there."""
+        return reports.status(archive.fork(registry, registry.get(job), at.name, at.step).view)
+
+    @router.get("/export")
+    def export_job(job: str) -> Export:
+        """Return the job's whole record."""
+        return archive.export(registry, job)
+
+    @router.post("/restore", status_code=201)
+    def restore_job(job: str, saved: Export, replace: bool = False) -> JobStatus:
+        """Put an exported record into the store, under this name."""
+        return reports.status(archive.restore(registry, job, saved, replace=replace).view)
 
     return router

@@ -122,6 +122,7 @@ def drop_from(view: View, step: int) -> None:
     """Take out all that was asked for from a step on. The job file's own schedule stays."""
     later = [e for e in view.record.log if (e.step or 0) >= step and e.origin != "schedule"]
     cancel_all(view, [*later, *view.record.queue])
+    _check_rosters(view, step)
 
 
 def _operator_step(view: View, spec: ChangeSpec) -> int:

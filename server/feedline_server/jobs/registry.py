@@ -14,7 +14,7 @@ from feedline_server.jobs.journal import Event
 from feedline_server.jobs.mirror import Mirror
 from feedline_server.jobs.runs import Runs
 from feedline_server.jobs.spec import JOB_NAME, JobSpec, as_written, digest, listed
-from feedline_server.store import open_store
+from feedline_server.store import Snapshot, open_store
 
 
 class Registry:
@@ -60,13 +60,26 @@ class Registry:
         self._store(spec.name, [created], Runs())
         return _same_as(self.get(spec.name), spec)
 
-    def insert(self, name: str, events: Sequence[Event], runs: Runs) -> Job:
-        """Make a job from a whole record."""
-        if self.mirror(name).holds(0) and name not in self.store.names():
+    def insert(
+        self, name: str, events: Sequence[Event], runs: Runs, *, restoring: bool = False
+    ) -> Job:
+        """Make a job from a whole record. Only restoring may take the name of one that was lost."""
+        mirror = self.mirror(name)
+        if not restoring and mirror.holds(0) and name not in self.store.names():
             raise self._lost(name)
-        if not self._store(name, events, runs):
-            raise Conflict(f"A job named {name!r} exists. Choose another name, or delete it.")
+        with self._lock:  # Nobody opens the job between the two, to find an older mirror.
+            if not self._store(name, events, runs):
+                raise Conflict(f"A job named {name!r} exists. Choose another name, or delete it.")
+            mirror.remove()
         return self.get(name)
+
+    def stored(self, name: str) -> Snapshot:
+        """Return a job as it is in the store."""
+        was_held = self.mirror(name).holds(0)
+        stored = self.store.read(name)
+        if stored is None:
+            raise NotFound(str(self._lost(name))) if was_held else self._unknown(name)
+        return stored
 
     def delete(self, name: str) -> None:
         """Delete a job's record. Its data stays in the cache."""
@@ -103,11 +116,7 @@ class Registry:
         return self.access if base is None else Access(Path(base))
 
     def _load(self, name: str) -> Job:
-        mirror = self.mirror(name)
-        was_held = mirror.holds(0)
-        stored = self.store.read(name)
-        if stored is None:
-            raise NotFound(str(self._lost(name))) if was_held else self._unknown(name)
+        stored, mirror = self.stored(name), self.mirror(name)
         with self._lock:
             job = self._jobs.get(name)
             if job is None or job.uid != stored.uid:

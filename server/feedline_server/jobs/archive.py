@@ -1,0 +1,116 @@
+"""Moving a job in time and between stores: rewind, fork, export and restore."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from feedline_server.jobs import changes, journal, reports
+from feedline_server.jobs.errors import Conflict, Invalid
+from feedline_server.jobs.job import Job, View
+from feedline_server.jobs.journal import Created, Event, Record
+from feedline_server.jobs.mirror import Mirror
+from feedline_server.jobs.registry import Registry
+from feedline_server.jobs.runs import Runs
+
+EXPORT_FORMAT = 1
+
+
+class Export(BaseModel):
+    """A job's whole record. Its data is not in it, but in the cache."""
+
+    format: int
+    name: str
+    journal: list[dict[str, Any]]
+    state: dict[str, Any]
+
+
+def rewind(view: View, step: int, *, drop_changes: bool) -> None:
+    """Move the cursor and the horizon, in a transaction."""
+    _check_reached(view, step)
+    view.runs.rewind(step, view.now)
+    if drop_changes:
+        changes.drop_from(view, step)
+
+
+def fork(registry: Registry, parent: Job, name: str, step: int | None) -> Job:
+    """Make a job that equals its parent below a step, and has its cursor there."""
+    now = parent.view
+    step = now.runs.cursor if step is None else step
+    _check_reached(now, step)
+    view = View(now.record, Runs(cursor=step, horizon=step), now.now, now.cache, now.plan)
+    changes.drop_from(view, step)
+    entries = [entry.revised(id=n, key=None) for n, entry in enumerate(view.record.log, 1)]
+    events = [_renamed(now.record.created, name), now.plan.prepared, *entries]
+    return registry.insert(name, events, view.runs)
+
+
+def export(registry: Registry, name: str) -> Export:
+    """Return a job's record as the store has it."""
+    stored = registry.stored(name)
+    return _export(stored.entries, stored.state)
+
+
+def read_export(path: Path) -> Export:
+    """Read an export's file, or a mirror's folder."""
+    try:
+        if path.is_dir():
+            return _export(*Mirror(path).read())
+        return Export.model_validate_json(path.read_bytes())
+    except OSError as error:
+        raise Invalid(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, LookupError):
+        raise Invalid(
+            f"{path} is no job's record. Give a file from `feedline export`, or a job's folder "
+            "under jobs/ in the cache."
+        ) from None
+
+
+def restore(registry: Registry, name: str, saved: Export, *, replace: bool) -> Job:
+    """Put a record into the store. Unless asked to replace, it overwrites nothing that is newer."""
+    if saved.format != EXPORT_FORMAT:
+        raise Invalid(f"This export has format {saved.format}. Upgrade the server to restore it.")
+    try:
+        events, runs = _checked(registry, name, saved)
+    except (Conflict, ValueError, LookupError, ArithmeticError, AttributeError):
+        raise Invalid("The export is damaged, or a newer Feedline wrote it.") from None
+    mirror = registry.mirror(name)
+    if replace:
+        registry.store.delete(name)
+    elif name not in registry.store.names() and mirror.holds(len(events)):
+        raise Conflict(
+            f"This export lacks changes that the job had later. Restore {mirror.folder} instead, "
+            "or pass --replace to give them up."
+        )
+    return registry.insert(name, events, runs, restoring=True)
+
+
+def _checked(registry: Registry, name: str, saved: Export) -> tuple[list[Event], Runs]:
+    first, *rest = journal.decode(map(json.dumps, saved.journal))
+    if not isinstance(first, Created):
+        raise ValueError(first.event)
+    # Whoever sends a record does not get to read outside the data roots.
+    events = [_renamed(first, name).model_copy(update={"base": None}), *rest]
+    runs = Runs.model_validate(saved.state | {"claim": None})
+    view = View(Record.of(events), runs, 0, registry.cache)
+    reports.status(view)
+    reports.change_log(view)
+    return events, runs
+
+
+def _export(entries: list[str], state: str) -> Export:
+    events = [json.loads(entry) for entry in entries]
+    name = events[0]["spec"]["name"]
+    return Export(format=EXPORT_FORMAT, name=name, journal=events, state=json.loads(state))
+
+
+def _renamed(created: Created, name: str) -> Created:
+    return created.model_copy(update={"spec": created.spec | {"name": name}})
+
+
+def _check_reached(view: View, step: int) -> None:
+    end = view.plan.end_by(min(step, view.plan.last_step))
+    last = view.plan.last_step if end is None else end
+    if step > last:
+        raise Conflict(f"The job ends at step {last}. Name that step or an earlier one.")
