@@ -1,0 +1,1 @@
+"""Training, changes and faults all at once in real processes, and the promises checked after."""
