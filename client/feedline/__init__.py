@@ -1,5 +1,6 @@
 """Feedline's client: training batches from a Feedline server."""
 
+from feedline.control import Control
 from feedline.errors import (
     AccessError,
     ConflictError,
@@ -16,6 +17,7 @@ __all__ = [
     "AccessError",
     "BatchInfo",
     "ConflictError",
+    "Control",
     "FeedlineError",
     "InvalidError",
     "Loader",

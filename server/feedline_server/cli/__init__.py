@@ -1,10 +1,11 @@
 """The `feedline` command. Each verb imports what it needs when it runs, so that all start fast."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
-from feedline_server.cli import demo, serve
+from feedline_server.cli import archive, changes, demo, jobs, serve
 from feedline_server.cli.terminal import complain
 
 app = typer.Typer(
@@ -13,8 +14,18 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(serve.serve)
-app.command()(demo.demo)
+
+
+def _register(panel: str, *verbs: Callable[..., None]) -> None:
+    for verb in verbs:
+        app.command(rich_help_panel=panel)(verb)
+
+
+_register("Run", serve.serve, demo.demo)
+_register("Jobs", jobs.submit, jobs.status, jobs.inspect, jobs.delete)
+_register("Changes", changes.weights, changes.add, changes.swap, changes.remove)
+_register("Changes", changes.history, changes.cancel)
+_register("Records", archive.rewind, archive.fork, archive.export, archive.restore)
 
 
 def main() -> None:

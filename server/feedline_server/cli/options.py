@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 DEFAULT_STORE = ".feedline/state.db"
 DEFAULT_CACHE = Path(".feedline/cache")
@@ -13,4 +13,19 @@ Store = Annotated[
 ]
 Cache = Annotated[
     Path, Option(envvar="FEEDLINE_CACHE", help="The folder for prepared data. Replicas share it.")
+]
+
+DEFAULT_URL = "http://127.0.0.1:7471"
+DEFAULT_TIMEOUT = 10.0
+
+Job = Annotated[str, Argument(help="The job's name.")]
+Url = Annotated[
+    str, Option(envvar="FEEDLINE_URL", help="The server's REST URL, or several with commas.")
+]
+Timeout = Annotated[
+    float, Option(envvar="FEEDLINE_TIMEOUT", help="Seconds to keep trying to reach a server.")
+]
+AsJson = Annotated[bool, Option("--json", envvar="FEEDLINE_JSON", help="Print the answer as JSON.")]
+NoWait = Annotated[
+    bool, Option("--no-wait", envvar="FEEDLINE_NO_WAIT", help="Do not wait for preparation.")
 ]

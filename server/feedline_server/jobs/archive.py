@@ -1,11 +1,13 @@
 """Moving a job in time and between stores: rewind, fork, export and restore."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
+from feedline_server.data import Strict
 from feedline_server.jobs import changes, journal, reports
 from feedline_server.jobs.errors import Conflict, Invalid
 from feedline_server.jobs.job import Job, View
@@ -13,6 +15,7 @@ from feedline_server.jobs.journal import Created, Event, Record
 from feedline_server.jobs.mirror import Mirror
 from feedline_server.jobs.registry import Registry
 from feedline_server.jobs.runs import Runs
+from feedline_server.jobs.spec import JobName, parse
 
 EXPORT_FORMAT = 1
 
@@ -24,6 +27,10 @@ class Export(BaseModel):
     name: str
     journal: list[dict[str, Any]]
     state: dict[str, Any]
+
+
+class _Named(Strict):
+    name: JobName
 
 
 def rewind(view: View, step: int, *, drop_changes: bool) -> None:
@@ -42,7 +49,7 @@ def fork(registry: Registry, parent: Job, name: str, step: int | None) -> Job:
     view = View(now.record, Runs(cursor=step, horizon=step), now.now, now.cache, now.plan)
     changes.drop_from(view, step)
     entries = [entry.revised(id=n, key=None) for n, entry in enumerate(view.record.log, 1)]
-    events = [_renamed(now.record.created, name), now.plan.prepared, *entries]
+    events: list[Event] = [_renamed(now.record.created, name), now.plan.prepared, *entries]
     return registry.insert(name, events, view.runs)
 
 
@@ -60,39 +67,62 @@ def read_export(path: Path) -> Export:
         return Export.model_validate_json(path.read_bytes())
     except OSError as error:
         raise Invalid(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, LookupError):
+    except (ValueError, LookupError, TypeError):
         raise Invalid(
             f"{path} is no job's record. Give a file from `feedline export`, or a job's folder "
             "under jobs/ in the cache."
         ) from None
 
 
-def restore(registry: Registry, name: str, saved: Export, *, replace: bool) -> Job:
-    """Put a record into the store. Unless asked to replace, it overwrites nothing that is newer."""
+def restore(
+    registry: Registry, name: str, saved: Export, *, replace: bool, trusted: bool = False
+) -> Job:
+    """Put a record into the store. Unless asked to replace, it overwrites nothing that is newer.
+
+    Only a trusted record, which did not come over the network, may read outside the data roots.
+    """
     if saved.format != EXPORT_FORMAT:
         raise Invalid(f"This export has format {saved.format}. Upgrade the server to restore it.")
+    parse(_Named, {"name": name})
+    if not replace and name not in registry.store.names():
+        saved = _caught_up(saved, registry.mirror(name))
     try:
-        events, runs = _checked(registry, name, saved)
-    except (Conflict, ValueError, LookupError, ArithmeticError, AttributeError):
-        raise Invalid("The export is damaged, or a newer Feedline wrote it.") from None
-    mirror = registry.mirror(name)
+        events, runs = _checked(registry, name, saved, trusted=trusted)
+    except (Conflict, ValueError, LookupError, ArithmeticError, AttributeError, TypeError):
+        raise Invalid(
+            "The export is damaged, or a newer Feedline wrote it. Restore another copy, or the "
+            "job's folder under jobs/ in the cache."
+        ) from None
     if replace:
         registry.store.delete(name)
-    elif name not in registry.store.names() and mirror.holds(len(events)):
+    return registry.insert(name, events, runs, restoring=True)
+
+
+def _caught_up(saved: Export, mirror: Mirror) -> Export:
+    """Refuse a record that lacks changes of a lost job. One that has all gets the last cursor."""
+    if saved.journal and mirror.holds(len(saved.journal)):
         raise Conflict(
             f"This export lacks changes that the job had later. Restore {mirror.folder} instead, "
             "or pass --replace to give them up."
         )
-    return registry.insert(name, events, runs, restoring=True)
+    with suppress(Invalid):  # With no mirror that can be read, the export is all there is.
+        mirrored = read_export(mirror.folder)
+        if mirrored.state and mirrored.journal[1:] == saved.journal[1:]:
+            return saved.model_copy(update={"state": mirrored.state})
+    return saved
 
 
-def _checked(registry: Registry, name: str, saved: Export) -> tuple[list[Event], Runs]:
+def _checked(
+    registry: Registry, name: str, saved: Export, *, trusted: bool
+) -> tuple[list[Event], Runs]:
     first, *rest = journal.decode(map(json.dumps, saved.journal))
     if not isinstance(first, Created):
         raise ValueError(first.event)
-    # Whoever sends a record does not get to read outside the data roots.
-    events = [_renamed(first, name).model_copy(update={"base": None}), *rest]
+    base = first.base if trusted else None
+    events = [_renamed(first, name).model_copy(update={"base": base}), *rest]
     runs = Runs.model_validate(saved.state | {"claim": None})
+    if runs.version > len(events):
+        raise ValueError("the journal is cut short")
     view = View(Record.of(events), runs, 0, registry.cache)
     reports.status(view)
     reports.change_log(view)

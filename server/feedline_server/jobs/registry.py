@@ -1,5 +1,6 @@
 """The jobs in a store: finding, making and deleting them."""
 
+import shlex
 import threading
 import uuid
 from collections.abc import Sequence
@@ -132,9 +133,10 @@ class Registry:
         return NotFound(f"There is no job named {name[:200]!r}. This server has: {others}.")
 
     def _lost(self, *names: str) -> Conflict:
+        folder = shlex.quote(str(self._mirrors / names[0]))
         return Conflict(
             f"The store once held the job {listed(names)} and has lost it, so training would start "
-            f"over at step 0. Bring it back with `feedline restore {self._mirrors / names[0]}` "
+            f"over at step 0. Bring it back with `feedline restore {folder}` "
             "(add --store and --cache if no server runs), or give it up with `serve --fresh`."
         )
 

@@ -10,10 +10,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, Request, build_opener
 
-from feedline import FeedlineError
+from feedline import Control, FeedlineError
 from feedline_server.cli.demo import rank
 from feedline_server.cli.demo.rank import Row
 
@@ -71,6 +69,7 @@ class Server:
         self._grpc_port, self._http_port = _free_ports()
         self.address = f"127.0.0.1:{self._grpc_port}"
         self.url = f"http://127.0.0.1:{self._http_port}"
+        self.control = Control(self.url, timeout=_PATIENCE_SECONDS)
 
     def start(self) -> None:
         """Start, and return once the job is ready."""
@@ -86,20 +85,6 @@ class Server:
         """Send SIGKILL."""
         self._child.kill()
 
-    def call(self, method: str = "GET", route: str = "", body: object = None) -> Any:
-        """Call one of the job's REST routes, past any proxy."""
-        data = None if body is None else json.dumps(body).encode()
-        headers = {"Content-Type": "application/json"}
-        request = Request(f"{self.url}/v1/jobs/{self.job}{route}", data, headers, method=method)
-        try:
-            with build_opener(ProxyHandler({})).open(request, timeout=_PATIENCE_SECONDS) as answer:
-                return json.load(answer)
-        except HTTPError as error:
-            with error:
-                raise self._child.failure(f"answered {error.read().decode()}") from None
-        except OSError as error:
-            raise self._child.failure(f"did not answer ({error})") from None
-
     def __enter__(self) -> "Server":
         self.start()
         return self
@@ -109,9 +94,10 @@ class Server:
 
     def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
+        impatient = Control(self.url, timeout=1)
         while self._child.process.poll() is None and time.monotonic() < deadline:
             with suppress(FeedlineError):
-                if self.call()["state"] == "ready":
+                if impatient.status(self.job)["state"] == "ready":
                     return
             time.sleep(0.05)
         raise self._child.failure("did not start")

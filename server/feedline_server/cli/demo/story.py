@@ -58,7 +58,7 @@ def compare(trained: Steps, replayed: Steps) -> None:
 
 def _describe(server: Server) -> None:
     _say(f"gRPC at {server.address}, REST at {server.url}")
-    for name, source in server.call()["sources"].items():
+    for name, source in server.control.status(server.job)["sources"].items():
         _say(f"{name:<6}{source['tokens']:>10,} tokens, weight {source['weight']:g}")
 
 
@@ -72,7 +72,7 @@ def _reweight(server: Server, trainer: Trainer) -> int:
     _heading("3. Change the weights over REST")
     body = {"weights": _NEW_WEIGHTS}
     _say(f"PUT /v1/jobs/{server.job}/mixture {json.dumps(body)}")
-    step: int = server.call("PUT", "/mixture", body)["step"]
+    step: int = server.control.set_weights(server.job, _NEW_WEIGHTS)["step"]
     _say(f"It applies on every rank at step {step}, the first that none may have prefetched.")
     trainer.train_until(step + _STRETCH)
     return step
@@ -84,7 +84,7 @@ def _crash(server: Server, trainer: Trainer) -> int:
     server.kill()
     _say(f"SIGKILL at step {step}. The ranks stay up.")
     server.start()
-    status = server.call()
+    status = server.control.status(server.job)
     _say(f"Back from its store, with the weights {json.dumps(_weights(status))}.")
     # No step past the horizon was prefetched, so these must come from the new process.
     trainer.train_until(status["horizon"] + _STRETCH)

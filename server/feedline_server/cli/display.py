@@ -1,0 +1,136 @@
+"""The server's answers, as tables and sentences or as JSON."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from rich.table import Column, Table
+from rich.text import Text
+
+from feedline import Control, FeedlineError
+from feedline.control import Json
+from feedline_server.cli.progress import Bars
+from feedline_server.cli.terminal import out, plain
+
+_MOST_RECORDS = 3
+
+
+def show(answer: Any, render: Callable[[Any], None], as_json: bool) -> None:
+    """Print an answer."""
+    if as_json:
+        print(json.dumps(answer, indent=2))
+    else:
+        render(answer)
+
+
+def conclude(answer: Json, render: Callable[[Json], None], as_json: bool) -> None:
+    """Print the job or change that a verb made, and raise if it has failed."""
+    failed = answer["state"] == "failed"
+    if as_json or not failed:
+        show(answer, render, as_json)
+    if failed:
+        raise FeedlineError(answer["error"])
+
+
+def wait(control: Control, job: str, change: int | None = None) -> Json:
+    """Wait for a job or a change to be prepared, and show how far it has come."""
+    with Bars() as bars:
+
+        def draw(sources: Json) -> None:
+            bars.show({name: (s["stage"], s["done"], s["total"]) for name, s in sources.items()})
+
+        return control.wait(job, change, progress=draw)
+
+
+def jobs(statuses: Sequence[Json]) -> None:
+    """Print a line for each job."""
+    rows = [
+        (s["name"], s["state"], s["cursor"], s["horizon"], s["steps"], len(s["sources"]))
+        for s in statuses
+    ]
+    _table(("job", "state", "cursor", "horizon", "end", "sources"), rows, "There are no jobs.")
+
+
+def job(status: Json) -> None:
+    """Print a job and its sources."""
+    end = "" if status["steps"] is None else f", end {status['steps']}"
+    where = f"at step {status['cursor']} (horizon {status['horizon']}{end})"
+    say(f"The job {status['name']!r} is {status['state']} {where}.")
+    if status["error"]:
+        say(status["error"])
+    if run := status["run"]:
+        live = sum(reader["live"] for reader in run["readers"])
+        say(f"Its latest run has world size {run['world_size']} and {live} live reader(s).")
+    for name, work in status["preparing"].items():
+        say(f"Preparing {name}: {work['stage']}, {work['done']:,} of {work['total']:,} bytes.")
+    headings = "source", "weight", "share", "samples", "drawn", "epochs", "skipped"
+    _table(headings, [_source_row(name, source) for name, source in status["sources"].items()])
+
+
+def change(report: Json) -> None:
+    """Print what became of a change."""
+    at = f" at step {report['step']}" if report["state"] == "scheduled" else ""
+    say(f"Change {report['id']} is {report['state']}{at}.")
+    shares = report["shares"] or {}
+    _table(("source", "share"), [(name, f"{share:.1%}") for name, share in shares.items()])
+    if report["later"]:
+        say("These later changes still apply:")
+        history(report["later"])
+
+
+def history(changes: Sequence[Json]) -> None:
+    """Print a line for each change."""
+    rows = [(c["id"], c["step"], c["state"], c["origin"], _effect(c), c["note"]) for c in changes]
+    _table(("id", "step", "state", "by", "change", "note"), rows, "There are no changes.")
+
+
+def step(report: Json) -> None:
+    """Print where each row of a step came from."""
+    for number, row in enumerate(report["rows"]):
+        places = [f"{record['file']} record {record['row']}" for record in row["records"]]
+        if len(places) > _MOST_RECORDS:
+            places[_MOST_RECORDS:] = [f"{len(places) - _MOST_RECORDS} more"]
+        say(f"row {number}: {row['source']}, epoch {row['epoch']}, from {', '.join(places)}")
+        say(f"    {_one_line(row['preview'])}")
+
+
+def say(text: str) -> None:
+    """Print a sentence."""
+    out.print(plain(text))
+
+
+def _source_row(name: str, source: Json) -> tuple[object, ...]:
+    return (
+        name,
+        f"{source['weight']:g}",
+        f"{source['share']:.1%}",
+        None if source["samples"] is None else f"{source['samples']:,}",
+        f"{source['drawn']:,}",
+        None if source["epochs"] is None else f"{source['epochs']:.2f}",
+        ", ".join(f"{reason} {count:,}" for reason, count in source["skipped"].items()),
+    )
+
+
+def _effect(change: Json) -> str:
+    parts = [
+        f"remove {name}" if spec is None else f"{name} from {spec.get('path') or spec.get('hub')}"
+        for name, spec in change["sources"].items()
+    ]
+    parts += [f"{name}={weight:g}" for name, weight in (change["weights"] or {}).items()]
+    times = "ramp_steps", "steps", "steps_per_epoch", "skip_steps"
+    parts += [f"{key} {change[key]}" for key in times if change[key]]
+    return ", ".join(parts) + (f": {change['error']}" if change["error"] else "")
+
+
+def _table(headings: Iterable[str], rows: Sequence[Sequence[object]], empty: str = "") -> None:
+    table = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text("" if cell is None else _one_line(cell)) for cell in row))
+    if rows:
+        out.print(table)
+    elif empty:
+        say(empty)
+
+
+def _one_line(value: object) -> str:
+    return plain(value).replace("\n", "\\n")

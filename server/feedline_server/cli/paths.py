@@ -1,0 +1,42 @@
+"""Making a spec's paths absolute, since the server does not know where the user stands."""
+
+import glob
+from pathlib import Path
+from typing import Any
+
+
+def anchor_job(job: dict[str, Any], base: Path) -> dict[str, Any]:
+    """Return a job whose paths start from a folder. A tokenizer that is not there is a name."""
+    job = _anchor_sources(job, base)
+    if "schedule" in job:
+        job["schedule"] = [_anchor_sources(change, base) for change in job["schedule"]]
+    if (name := job.get("tokenizer", "bytes")) != "bytes":
+        local = _anchor(name, base)
+        if Path(local).exists() or name.endswith(".json") or name.startswith((".", "~")):
+            job["tokenizer"] = local
+    return job
+
+
+def anchor_source(source: dict[str, Any], base: Path) -> dict[str, Any]:
+    """Return a source whose paths start from a folder."""
+    keys = source.keys() & {"path", "eval_path"}
+    return source | {key: _anchor(source[key], base) for key in keys}
+
+
+def _anchor_sources(holder: dict[str, Any], base: Path) -> dict[str, Any]:
+    sources = holder.get("sources", {})
+    anchored = {name: spec and anchor_source(spec, base) for name, spec in sources.items()}
+    return holder | ({"sources": anchored} if anchored else {})
+
+
+def _anchor(path: Any, base: Path) -> Any:
+    if isinstance(path, list | tuple):
+        return [_anchor(each, base) for each in path]
+    if not isinstance(path, str) or not path or "://" in path:
+        return path
+    if path.startswith("~/"):
+        base, path = Path.home(), path[2:]
+    base = base.absolute()
+    if glob.escape(path) != path and not (base / path).exists():
+        base = Path(glob.escape(str(base)))  # The folder's own name is no pattern.
+    return str(base / path)
