@@ -111,8 +111,10 @@ class Trainer:
                     raise BrokenPromise("Atomic change", f"{request} was answered {answer}.")
                 self.receipts.append(Receipt(request, **answer))
         answers = self._all("next", None, "Lockstep")
-        if any((a["step"], a["state"]) != (step, answers[0]["state"]) for a in answers):
-            raise BrokenPromise("Lockstep", f"at step {step}, the ranks had {answers}.")
+        if (steps := {answer["step"] for answer in answers}) != {step}:
+            raise BrokenPromise("Lockstep", f"for step {step}, the ranks were given {steps}.")
+        if any(answer["state"] != answers[0]["state"] for answer in answers):
+            raise BrokenPromise("Atomic change", f"the ranks took step {step} under two logs.")
         self.trained.append([row for answer in answers for row in answer["rows"]])
         if step % _CHECKPOINT_EVERY == 0:
             self._checkpoints.append(answers[0]["state"])
@@ -135,6 +137,9 @@ class Trainer:
             raise BrokenPromise(promise, f"{where} exited with status {rank.returncode}.")
         answer = json.loads(line)
         if error := answer.get("error"):
-            promise = "Atomic change" if error == "StaleError" else promise
+            if error == "StaleError":
+                promise = "Atomic change"
+            elif "store has lost changes" in answer["message"]:
+                promise = "Durable change"
             raise BrokenPromise(promise, f"{where} raised {error}: {answer['message']}")
         return answer["result"]
