@@ -4,6 +4,7 @@ import json
 import logging
 import random
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -27,8 +28,8 @@ _OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.min_reconnect_backoff_ms", 2_000),  # Despite its name, the time allowed to connect.
     ("grpc.keepalive_time_ms", 1_000),
-    ("grpc.keepalive_timeout_ms", 4_000),
-    ("grpc.http2.ping_timeout_ms", 4_000),
+    ("grpc.keepalive_timeout_ms", 1_500),  # Any data will do in this time, so a link may be slow.
+    ("grpc.http2.ping_timeout_ms", 60_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
 _Code = grpc.StatusCode
@@ -55,6 +56,7 @@ class Patience:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._reason = "the server has sent nothing"
+        self._heard: deque[str] = deque(maxlen=64)
         self._since = self._told = time.monotonic()
 
     def restart(self) -> None:
@@ -62,9 +64,11 @@ class Patience:
         self._since = self._told = time.monotonic()
 
     def waiting(self, reason: str) -> None:
-        """Take the server's word for why it waits. A new reason is progress."""
-        if reason != self._reason:
-            self._reason, self._since = reason, time.monotonic()
+        """Take the server's word for why it waits. Only a reason not heard before is progress."""
+        self._reason = reason
+        if reason not in self._heard:
+            self._heard.append(reason)
+            self._since = time.monotonic()
 
     def failed(self, error: UnavailableError) -> None:
         """Note an attempt that failed."""
@@ -105,9 +109,7 @@ class Link:
 
     def __init__(self, address: str) -> None:
         self._addresses = [part.strip() for part in str(address).split(",")]
-        if not all(self._addresses) or any(
-            a.startswith(("http://", "https://")) for a in self._addresses
-        ):
+        if any(":" not in a or a.startswith(("http://", "https://")) for a in self._addresses):
             raise InvalidError(
                 f"{address!r} is no gRPC address. Give host:port, such as 'localhost:7470', "
                 "or several with commas."
