@@ -84,8 +84,8 @@ class Entry(BaseModel):
     error: str | None = None
 
     step: int | None = None
-    weights: dict[str, float] = {}
-    members: dict[str, Member] = {}
+    weights: dict[str, float] = Field(default_factory=dict)
+    members: dict[str, Member] = Field(default_factory=dict)
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
     digest: str | None = None
