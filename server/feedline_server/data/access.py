@@ -21,6 +21,7 @@ class Access:
 
     base: Path
     roots: tuple[Path, ...] | None = None
+    modules: tuple[str, ...] = ()
 
     def check(self, spec: SourceSpec) -> None:
         """Raise unless the spec's paths are allowed and match files. Reads no data."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from .parts import IDS
 from .readers import Chunk
 from .schema import cast, is_list, plain
 from .spec import MAX_ID
@@ -86,4 +87,4 @@ def id_column(documents: Ragged) -> dict[str, pa.Array]:
     """The ids at the least width that holds them."""
     ids, lengths = documents
     narrow = ids.astype(np.uint32 if len(ids) and int(ids.max()) >= 2**16 else np.uint16)
-    return {"ids": pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), narrow)}
+    return {IDS: pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), narrow)}

@@ -12,6 +12,13 @@ from .cache import Cache, Meta
 from .pins import encode_schema
 from .schema import conform, describe, unify
 
+IDS = "feedline:ids"
+"""In token modes, the first column: each document's ids."""
+MASK = "feedline:mask"
+"""For chats, beside each id: 1 if it is labelled."""
+GROUP = "feedline:group"
+"""The record's value of the `expand` column, as a string. It is never served."""
+
 PART_BYTES = 32 << 20
 _MAPPED_PARTS = 8192  # well below the 65,530 maps that Linux allows a process
 
@@ -45,7 +52,8 @@ class PartWriter:
 
     def finish(self) -> Meta:
         self._flush()
-        return {"parts": self._sizes, "schema": encode_schema(self._schema or pa.schema([]))}
+        served = pa.schema([field for field in self._schema or () if field.name != GROUP])
+        return {"parts": self._sizes, "schema": encode_schema(served)}
 
     def _flush(self) -> None:
         if self._schema is None or not self._batches:

@@ -13,7 +13,7 @@ from . import documents, readers
 from .cache import Cache, Meta, digest
 from .documents import Rows
 from .errors import DataError
-from .parts import PartWriter
+from .parts import IDS, PartWriter
 from .pins import Contract
 from .readers import Chunk, InputFile, ReadOptions, npy
 from .spec import SourceSpec, TextUnit, suggest
@@ -105,7 +105,7 @@ def build_shard(
             except DataError as error:
                 raise DataError(f"{file.name}, from row {rows[0]} on: {error}") from error
             if recipe.tokens or recipe.tokenizer:
-                tokens += len(columns["ids"].values)
+                tokens += len(columns[IDS].values)
         if _stamp(file) != content.stamp:
             raise DataError(f"{file.name} changed while it was read. Try again once it is whole.")
         return writer.finish() | {"tokens": tokens, "skipped": +skipped}

@@ -1,6 +1,8 @@
 """The keys of a job file that say where data comes from and how it becomes samples."""
 
+import codecs
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
@@ -13,12 +15,15 @@ from pydantic import (
     model_validator,
 )
 
+from .schema import parse_type
 from .template import Template
 
 MAX_ID = 2**32 - 1
 TokenId = Annotated[int, Field(ge=0, le=MAX_ID)]
 Name = Annotated[str, Field(min_length=1)]
 TextUnit = Literal["line", "paragraph", "file"]
+Format = Literal["jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy"]
+Value = bool | int | float | str | None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -61,6 +66,28 @@ class Strict(BaseModel):
         return parsed
 
 
+class Range(Strict):
+    """The values that `where` keeps, both ends included."""
+
+    min: int | float | str | None = None
+    max: int | float | str | None = None
+
+    @model_validator(mode="after")
+    def _check_ends(self) -> "Range":
+        if self.min is None and self.max is None:
+            raise ValueError("a range needs `min`, `max` or both.")
+        return self
+
+
+class ByColumn(Strict):
+    """`expand` into one source for each value of a column."""
+
+    column: Name
+
+
+Condition = Value | Annotated[tuple[Value, ...], Field(min_length=1)] | Range
+
+
 class SourceSpec(Strict):
     """One dataset of a mixture."""
 
@@ -70,15 +97,37 @@ class SourceSpec(Strict):
     max_epochs: Annotated[float, Field(gt=0)] | None = None
     text: Name | None = None
     tokens: Name | None = None
+    messages: Name | None = None
+    columns: tuple[Name, ...] | dict[Name, str | None] | None = None
+    where: dict[Name, Condition] | None = None
+    transform: str | None = None
+    expand: Literal["file", "split"] | ByColumn | None = None
+    eval_path: str | tuple[str, ...] | None = None
+    format: Format | None = None
+    delimiter: str | None = None
+    encoding: Name | None = None
+    header: bool | Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
     text_unit: TextUnit = "line"
+    on_bad_record: Literal["error", "skip"] = "error"
+
+    @property
+    def casts(self) -> dict[str, str | None]:
+        """The names in `columns`, each with the type that it is cast to, if any."""
+        return self.columns if isinstance(self.columns, dict) else dict.fromkeys(self.columns or ())
+
+    @property
+    def group_column(self) -> str | None:
+        return self.expand.column if isinstance(self.expand, ByColumn) else None
 
     @property
     def paths(self) -> tuple[str, ...]:
         return (self.path,) if isinstance(self.path, str) else self.path
 
-    @field_validator("path", mode="before")
+    @field_validator("path", "eval_path", mode="before")
     @classmethod
     def _check_path(cls, given: Any) -> Any:
+        if given is None:
+            return None
         paths = given if isinstance(given, list | tuple) else [given]
         if not paths or not all(isinstance(p, str) and p and "\0" not in p for p in paths):
             raise ValueError("expected a file, a folder, a glob or a list of these")
@@ -91,10 +140,56 @@ class SourceSpec(Strict):
             Template(text)
         return text
 
+    @field_validator("columns")
+    @classmethod
+    def _check_columns(cls, columns: Any) -> Any:
+        if columns is not None and not 0 < len(columns) == len(set(columns)):
+            raise ValueError("expected one or more columns, each named once")
+        if isinstance(columns, dict):
+            for kind in filter(None, columns.values()):
+                parse_type(kind)
+        return columns
+
+    @field_validator("where", mode="before")
+    @classmethod
+    def _check_ranges(cls, given: Any) -> Any:
+        """A slip in a range gets its own message, not one for each form of condition."""
+        for condition in given.values() if isinstance(given, Mapping) else ():
+            if isinstance(condition, Mapping):
+                Range.model_validate(condition)
+        return given
+
+    @field_validator("transform")
+    @classmethod
+    def _check_transform(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
+            raise ValueError("expected module:function, such as cleaning:strip_markup")
+        return name
+
+    @field_validator("delimiter")
+    @classmethod
+    def _check_delimiter(cls, given: str | None) -> str | None:
+        delimiter = "\t" if given in ("\\t", "tab") else given
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+            raise ValueError("expected one character, such as ';', or `tab`")
+        return delimiter
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError("expected a text encoding, such as utf-8 or windows-1252") from None
+        return name and codecs.lookup(name).name
+
     @model_validator(mode="after")
     def _check_content(self) -> "SourceSpec":
-        if self.text is not None and self.tokens is not None:
-            raise ValueError("`text` and `tokens` both say what to train on. Keep one of them.")
+        given = [f"`{key}`" for key in ("text", "tokens", "messages") if getattr(self, key)]
+        if len(given) > 1:
+            raise ValueError(f"{given[0]} and {given[1]} both say what to train on. Keep one.")
+        if self.expand == "split" and self.split is not None:
+            raise ValueError("`expand: split` takes every split and `split` one. Keep one of them.")
         return self
 
 
