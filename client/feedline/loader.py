@@ -1,6 +1,6 @@
 """The iterator that a training loop reads."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
@@ -58,9 +58,7 @@ class Loader:
         if start_step is not None:
             self._request.start.CopyFrom(_at("start_step", start_step))
         if fields is not None:
-            if isinstance(fields, str) or not all(isinstance(name, str) for name in fields):
-                raise InvalidError(f"fields must be a list of keys, not {fields!r}.")
-            self._request.fields.CopyFrom(pb.Names(names=fields))
+            self._request.fields.CopyFrom(_names(fields))
         self._convert = converter(format)
         self._last: tuple[Frame, int, range] | None = None
         self._closed = False
@@ -165,6 +163,14 @@ class Loader:
 
     def __reduce__(self) -> Any:
         raise InvalidError(placement.IN_A_WORKER)
+
+
+def _names(fields: object) -> pb.Names:
+    if isinstance(fields, Iterable) and not isinstance(fields, str):
+        names = list(fields)
+        if all(isinstance(name, str) for name in names):
+            return pb.Names(names=names)
+    raise InvalidError(f"fields must be a list of keys, not {fields!r}.")
 
 
 def _at(name: str, step: int) -> pb.Position:

@@ -80,7 +80,12 @@ class Reader:
 
     def move(self, position: pb.Position, calls: int = 0) -> None:
         """Leave the run, to go on from another position."""
-        self.leave(finished=False)
+        told = self._stream is not None and self._stream.refused
+        try:
+            self.leave(finished=False)
+        except ConflictError:
+            if not told:  # Or moving is the very cure for the error that it has had.
+                raise
         self._request.start.CopyFrom(position)
         self._calls_at, self._fetched, self._ended = (position.step, calls), False, False
 

@@ -49,6 +49,8 @@ class Stream:
         self.history = ""
         """The hash of the changes below `step`."""
         self.waited = 0.0
+        self.refused = False
+        """Whether the loop has been given the error that ended it."""
         self._frames: deque[Frame] = deque()
         self._ended = self._stopped = False
         self._error: FeedlineError | None = None
@@ -114,6 +116,7 @@ class Stream:
 
     def _wait(self) -> None:
         if self._error:
+            self.refused = True
             raise self._error
         self._news.wait(min(1.0, self._patience.left()))
 

@@ -87,5 +87,6 @@ def _in_a_thread(settings: Settings, specs: Sequence[tuple[JobSpec, Path]]) -> I
     try:
         yield started.result()
     finally:
-        stopped.set_result(None)
+        if not (started.done() and started.exception()):  # Or there is no loop left to tell.
+            stopped.set_result(None)
         thread.join()

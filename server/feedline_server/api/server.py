@@ -92,8 +92,9 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         grpc_port = feed.add_insecure_port(f"{host}:{settings.grpc_port}")
         await feed.start()
+        stack.callback(replica.close)
         stack.push_async_callback(feed.stop, None)
-        stack.push_async_callback(replica.close)
+        stack.push_async_callback(replica.report)
 
         config = uvicorn.Config(
             make_app(operations),

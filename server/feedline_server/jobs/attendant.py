@@ -75,6 +75,10 @@ class Attendant:
             self._departed.append(session)
             self._due.set()
 
+    def hurry(self) -> None:
+        """Report on the readers without waiting for the heartbeat."""
+        self._due.set()
+
     def note(self, session: Session, report: Report) -> None:
         """Take in a reader's report, and lease more if half of its lead is used up."""
         session.note(report)

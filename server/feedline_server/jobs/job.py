@@ -1,6 +1,7 @@
 """One replica's handle on a stored job."""
 
 import random
+import shlex
 import threading
 import time
 from collections.abc import Callable
@@ -126,7 +127,9 @@ class Job:
         self.on_view()
 
     def _loss(self) -> Conflict:
+        folder = shlex.quote(str(self._mirror.folder))
         return Conflict(
             f"The store has lost changes of the job {self.name!r} that it once held. "
-            f"Bring them back with `feedline restore --replace {self._mirror.folder}`."
+            f"Bring them back with `feedline restore --replace {folder}` "
+            "(add --store and --cache if no server runs)."
         )

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from feedline_server.jobs import reports
-from feedline_server.jobs.errors import Invalid, Unavailable
+from feedline_server.jobs.errors import EXPECTED, Invalid, Unavailable
 from feedline_server.jobs.operations import Operations
 from feedline_server.jobs.registry import Registry
 from feedline_server.jobs.reports import JobStatus
@@ -22,9 +22,27 @@ async def launch(
     operations: Operations, specs: Sequence[tuple[JobSpec, Path]], watch: Watcher = lambda _: None
 ) -> list[JobStatus]:
     """Create or continue jobs, each with the folder of its file, and wait until all are ready."""
-    for spec, base in specs:
-        await asyncio.to_thread(operations.create, spec, base)
-    return [await _until_ready(operations.registry, spec.name, watch) for spec, _ in specs]
+    registry = operations.registry
+    known, made = await asyncio.to_thread(registry.store.names), []
+    try:
+        for spec, base in specs:
+            await asyncio.to_thread(operations.create, spec, base)
+            if spec.name not in known:
+                made.append(spec.name)
+        return [await _until_ready(registry, spec.name, watch) for spec, _ in specs]
+    except EXPECTED:
+        await asyncio.to_thread(_take_back, registry, made)
+        raise
+
+
+def _take_back(registry: Registry, names: Sequence[str]) -> None:
+    """Forget new jobs that nobody has used, so that their files can still be corrected."""
+    for name in names:
+        with suppress(*EXPECTED):
+            view = registry.get(name).view
+            changed = any(entry.origin != "schedule" for entry in view.record.entries.values())
+            if not (view.runs.generation or changed):
+                registry.forget(name)
 
 
 async def _until_ready(registry: Registry, name: str, watch: Watcher) -> JobStatus:

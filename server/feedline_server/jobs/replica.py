@@ -67,6 +67,7 @@ class Replica:
                     run and run.generation == request.seat.left_generation
                 ):
                     raise
+            self._attendant(job).hurry()  # A fellow rank only waits to see that the run is alive.
             yield Waiting("waiting for the readers of another run to leave")
             await asyncio.sleep(_POLL)
         step = opened.position.step
@@ -115,9 +116,12 @@ class Replica:
         assert entry is not None
         yield await asyncio.to_thread(reports.change_report, job.view, entry)
 
-    async def close(self) -> None:
+    async def report(self) -> None:
         """Store the readers' last reports."""
         await asyncio.gather(*(attendant.close() for attendant in self._attendants.values()))
+
+    def close(self) -> None:
+        """Stop framing. A stream that is still open would fail with an error that is final."""
         self._framing.shutdown(wait=False)
 
     def _attendant(self, job: Job) -> Attendant:

@@ -123,7 +123,7 @@ class Runs(BaseModel):
         """Seat a reader that first asked at `arrived`, or raise Busy if it has to wait."""
         start = self.start_for(seat, now)
         if seat.generation:
-            run = self._return(seat.generation)
+            run = self._return(seat)
         elif self.run and seat.reader in self.run.readers:  # It never got the answer.
             run = self.run
         else:
@@ -219,16 +219,18 @@ class Runs(BaseModel):
             )
         return run
 
-    def _return(self, generation: int) -> Run:
+    def _return(self, seat: Seat) -> Run:
         """Make a reconnecting reader's run the current one again, if it may still come back."""
         for run in self.lapsed:
-            if run.generation == generation:
+            # A closed reader's last request may arrive late, and must not oust the next run.
+            closed = seat.reader in run.readers and run.readers[seat.reader].closed
+            if run.generation == seat.generation and not closed:
                 self.lapsed.remove(run)
                 run.inherited, run.lease = self.horizon, max(run.lease, self.horizon)
                 # Two runs must not take the job from each other in turn.
                 self.run = None
                 return self._install(run)
-        return self.current(generation)
+        return self.current(seat.generation)
 
     def _install(self, run: Run) -> Run:
         if self.run:

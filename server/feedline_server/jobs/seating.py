@@ -55,11 +55,7 @@ def describe(view: View, request: Request, generation: int = 0) -> Opened:
 def join(view: View, request: Request, connection: str, arrived: float) -> Opened:
     """Seat a reader in a run, unless it only observes."""
     step = describe(view, request).position.step
-    if (end := view.plan.end_by(step)) is not None and end < step:
-        kind = Stale if request.report else Conflict
-        raise kind(
-            f"The job ends at step {end}, before step {step}. Start earlier, or move its end."
-        )
+    _check_end(view.plan, step, Stale if request.report else Conflict)
     if request.observe:
         return describe(view, request)
     run = view.runs.join(request.seat, connection, view.now, arrived)
@@ -72,11 +68,19 @@ def leave(
     """Take a reader out of its run. If its batches are not the log's, return that as well."""
     try:
         view.plan.check(position)
+        _check_end(view.plan, position.step, Stale)
     except Stale as stale:
         view.runs.leave(reader, generation, Report(0, report.handed), view.now)
         return stale
     view.runs.leave(reader, generation, report, view.now)
     return None
+
+
+def _check_end(plan: Plan, step: int, kind: type[Conflict]) -> None:
+    if (end := plan.end_by(step)) is not None and end < step:
+        raise kind(
+            f"The job ends at step {end}, before step {step}. Start earlier, or move its end."
+        )
 
 
 def _check_ranks(plan: Plan, seat: Seat) -> None:
