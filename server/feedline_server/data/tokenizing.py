@@ -1,7 +1,7 @@
 """Tokenizers, pinned into the cache so that a job outlives the Hub and later edits."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -39,7 +39,7 @@ class _Bytes:
         return b"".join(pieces).decode(errors="replace")
 
 
-class _Pinned:
+class Pinned:
     """The Rust backend that `AutoTokenizer` built, which gives its ids at twice its speed."""
 
     def __init__(self, cache: Cache, key: str) -> None:
@@ -70,14 +70,23 @@ class _Pinned:
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._backend.decode(ids, skip_special_tokens=False))
 
+    def locate(self, texts: list[str]) -> Iterator[tuple[NDArray[np.uint32], NDArray[np.int64]]]:
+        """Each text's ids with none added, and the characters at which each starts and ends."""
+        for encoding in self._backend.encode_batch(texts, add_special_tokens=False):
+            places = np.fromiter(chain.from_iterable(encoding.offsets), np.int64)
+            yield np.array(encoding.ids, np.uint32), places.reshape(-1, 2)
+
+    def added_tokens(self) -> list[str]:
+        return [token.content for token in self._backend.get_added_tokens_decoder().values()]
+
 
 def open_tokenizer(cache: Cache, key: str) -> Tokenizer:
-    return _Bytes() if key == BYTES else _open_pinned(cache.root, key)
+    return _Bytes() if key == BYTES else open_pinned(cache.root, key)
 
 
 @lru_cache(maxsize=4)
-def _open_pinned(root: Path, key: str) -> Tokenizer:
-    return _Pinned(Cache(root), key)
+def open_pinned(root: Path, key: str) -> Pinned:
+    return Pinned(Cache(root), key)
 
 
 def pin_tokenizer(cache: Cache, origin: Path | str) -> str:
