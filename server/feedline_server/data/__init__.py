@@ -7,7 +7,8 @@ from .layout import SAMPLE
 from .pins import Contract, Pin, PinnedFile, Progress
 from .preparer import Preparer
 from .samples import RowSamples, TokenSamples, open_samples
-from .spec import Shaping, SourceSpec, Strict, suggest
+from .shaping import Shaping
+from .spec import SourceSpec, Strict, suggest
 
 __all__ = [
     "SAMPLE",

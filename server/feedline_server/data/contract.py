@@ -9,8 +9,9 @@ from .errors import DataError
 from .parts import Parts
 from .pins import Contract, Pin, decode_schema, encode_schema
 from .schema import conform, unify
+from .shaping import Shaping
 from .shards import Report
-from .spec import Shaping, suggest
+from .spec import suggest
 from .tokenizing import BYTES, BYTES_EOS, BYTES_PAD
 
 _PACK_FIELDS = ("input_ids", "labels", "position_ids")

@@ -17,7 +17,7 @@ from .cache import Cache, Meta, digest
 from .parts import Parts
 from .pins import decode_schema
 from .shards import Report
-from .spec import Shaping
+from .shaping import Shaping
 
 SAMPLE = np.dtype(
     [

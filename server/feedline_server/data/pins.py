@@ -4,9 +4,9 @@ import base64
 from dataclasses import dataclass
 
 import pyarrow as pa
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from .spec import Shaping
+from .shaping import Shaping
 
 
 def encode_schema(schema: pa.Schema) -> str:
@@ -39,7 +39,14 @@ class Pin(_Stored):
     skipped: dict[str, int] = {}
     files: tuple[PinnedFile, ...]
     layout: str | None = None
+    """The entry that holds its samples; None if they are simply all the records of its files."""
     row_schema: str | None = None
+    sizes: tuple[int, ...] = Field(default_factory=lambda pin: (pin.get("samples"),))
+    """The samples in each of the contract's buckets. They are numbered bucket by bucket."""
+    parent: str | None = None
+    """The source that `expand` made this one from."""
+    eval: "Pin | None" = None
+    """Its evaluation set, unless that is empty."""
 
 
 class Contract(_Stored):
@@ -53,9 +60,11 @@ class Contract(_Stored):
     row_schema: str | None = None
     required: tuple[str, ...] = ()
     """The columns that every initial source has."""
+    buckets: tuple[tuple[int, int], ...] = ()
+    """Length limit and rows per step, once those too small for a step are merged upward."""
 
     def arrow_schema(self) -> pa.Schema:
-        """The columns of mode `rows`; empty in token modes."""
+        """The columns of mode `rows`, or the extras beside the tokens."""
         return decode_schema(self.row_schema)
 
 

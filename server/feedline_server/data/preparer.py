@@ -12,7 +12,8 @@ from .layout import build_layout, layout_key, token_type
 from .pins import Contract, Pin, PinnedFile, Progress, decode_schema, encode_schema
 from .readers import InputFile
 from .shards import Recipe, build_shard, hash_file, recipe_for
-from .spec import Shaping, SourceSpec
+from .shaping import Shaping
+from .spec import SourceSpec
 from .stage import Runner, Task, about, explained
 from .tokenizing import BYTES, pin_tokenizer
 from .workers import Workers

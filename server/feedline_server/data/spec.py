@@ -191,25 +191,3 @@ class SourceSpec(Strict):
         if self.expand == "split" and self.split is not None:
             raise ValueError("`expand: split` takes every split and `split` one. Keep one of them.")
         return self
-
-
-class Shaping(Strict):
-    """How a job turns records into samples; the same for all of its sources."""
-
-    mode: Literal["rows", "pack"] = "rows"
-    seq_len: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    tokenizer: Name | None = None
-    eos_id: TokenId | None = None
-    pad_id: TokenId | None = None
-
-    @model_validator(mode="after")
-    def _check_mode(self) -> "Shaping":
-        if self.mode != "rows" and self.seq_len is None:
-            raise ValueError(f"mode {self.mode!r} needs `seq_len`, the number of tokens in a row.")
-        for key in ("seq_len", "tokenizer", "eos_id", "pad_id"):
-            if self.mode == "rows" and getattr(self, key) is not None:
-                raise ValueError(
-                    f"`{key}` has no effect in mode 'rows', which serves records as they are. "
-                    f"Set `mode: pack`, or remove `{key}`."
-                )
-        return self

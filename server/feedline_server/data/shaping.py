@@ -1,0 +1,70 @@
+"""The keys of a job file that say how records become samples."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from .spec import Name, Strict, TokenId
+
+Mode = Literal["rows", "pad", "pack", "binpack", "bucket"]
+Overlong = Literal["split", "truncate", "drop"]
+Length = Annotated[int, Field(ge=1, lt=2**31)]
+Buckets = Annotated[
+    dict[Length, Annotated[int, Field(ge=1, le=2**20)]], Field(min_length=1, max_length=256)
+]
+
+_TOKEN_MODES = ("pack", "pad", "binpack", "bucket")
+_MODES_OF_KEY = {
+    "seq_len": _TOKEN_MODES,
+    "tokenizer": _TOKEN_MODES,
+    "eos_id": _TOKEN_MODES,
+    "pad_id": _TOKEN_MODES,
+    "overlong": ("pad", "binpack", "bucket"),
+    "buckets": ("bucket",),
+}
+
+
+class Shaping(Strict):
+    """How a job turns records into samples; the same for all of its sources."""
+
+    mode: Mode = "rows"
+    seq_len: Length | None = None
+    buckets: Buckets | None = None
+    """Rows per step for each length limit, in ascending order of limit."""
+    overlong: Overlong | None = None
+    tokenizer: Name | None = None
+    eos_id: TokenId | None = None
+    pad_id: TokenId | None = None
+    eval_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+
+    @property
+    def width(self) -> int:
+        """The tokens in the longest row; 0 in mode `rows`."""
+        return max(self.buckets) if self.buckets else self.seq_len or 0
+
+    @field_validator("buckets")
+    @classmethod
+    def _sort_buckets(cls, buckets: dict[int, int] | None) -> dict[int, int] | None:
+        return buckets and dict(sorted(buckets.items()))
+
+    @model_validator(mode="after")
+    def _check_mode(self) -> "Shaping":
+        for key, modes in _MODES_OF_KEY.items():
+            if getattr(self, key) is not None and self.mode not in modes:
+                raise ValueError(
+                    f"`{key}` has no effect in mode {self.mode!r}. "
+                    f"Set `mode` to {' or '.join(modes)}, or remove `{key}`."
+                )
+        if self.mode == "bucket" and self.buckets is None:
+            raise ValueError(
+                "mode 'bucket' needs `buckets`, the rows in a step for each length limit, "
+                "such as {128: 512, 256: 256}."
+            )
+        if self.mode != "rows" and not self.width:
+            raise ValueError(f"mode {self.mode!r} needs `seq_len`, the number of tokens in a row.")
+        if self.seq_len not in (None, self.width):
+            raise ValueError(
+                f"`seq_len` is {self.seq_len}, but the largest of `buckets` makes the longest "
+                f"row {self.width}. Remove `seq_len`."
+            )
+        return self
