@@ -2,14 +2,16 @@
 
 import json
 import os
+import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import pyarrow as pa
 import xxhash
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from .errors import DataError
 
@@ -17,6 +19,7 @@ FORMAT_VERSION = 1
 
 Kind = Literal["shards", "layouts", "tokenizers"]
 Meta = dict[str, Any]
+KEY = re.compile("[0-9a-f]{32}")
 
 
 def digest(*parts: object) -> str:
@@ -38,6 +41,9 @@ class Cache:
         return self.root / kind / key
 
     def has(self, kind: Kind, key: str) -> bool:
+        """Whoever asks may be about to pin the entry, so asking counts as a use of it."""
+        with suppress(OSError):
+            os.utime(self.folder(kind, key))
         return (self.folder(kind, key) / "meta.json").exists()
 
     def build(self, kind: Kind, key: str, write: Callable[[Path], Meta]) -> None:
@@ -80,6 +86,30 @@ class Cache:
                 return file.read_buffer()
         except FileNotFoundError as error:
             raise self.lost(kind, key) from error
+
+    def entries(self) -> Iterator[Path]:
+        """The folder of each entry, and of each draft: one being written, or left by a crash."""
+        for kind in get_args(Kind):
+            for folder in sorted((self.root / kind).glob("*")):
+                is_ours = KEY.fullmatch(folder.name.removesuffix(".tmp"))
+                if is_ours and folder.is_dir() and not folder.is_symlink():
+                    yield folder
+
+    def evict(self, folder: Path, unused_since: float, *, dry_run: bool) -> bool:
+        """Remove one of `entries`, unless it is locked or has been used since a time."""
+        draft = folder.with_suffix(".tmp")
+        with suppress(Timeout, FileNotFoundError), FileLock(folder.with_suffix(".lock"), timeout=0):
+            if folder.stat().st_mtime > unused_since:
+                return False
+            if dry_run:
+                return True
+            folder.rename(draft)  # Nobody finds half an entry, even if this process is killed.
+            if draft.stat().st_mtime > unused_since:  # `has` takes no lock.
+                draft.rename(folder)
+                return False
+            shutil.rmtree(draft)
+            return True
+        return False
 
     def lost(self, kind: Kind, key: str) -> DataError:
         return DataError(
