@@ -7,9 +7,9 @@ gains by it, or else what changes when it is replaced.
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
-from os.path import commonprefix
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
@@ -94,12 +94,18 @@ class ChatTemplate:
         other = self.render([*chat[:turn], _STAND_IN, *chat[turn + 1 :]])
         if _MARK not in other:
             raise TemplateError(f"it leaves out message {turn}")
-        start = len(commonprefix([text, other]))
-        end = len(text) - len(commonprefix([text[start:][::-1], other[::-1]]))
+        start = _shared(text, other)
+        end = len(text) - _shared(text[start:][::-1], other[::-1])
         return start, self._closed(text, end)
 
     def _closed(self, text: str, end: int) -> int:
         return end + len(self._closing) if text.startswith(self._closing, end) else end
+
+
+def _shared(one: str, other: str) -> int:
+    """How many characters two texts have in common at their start."""
+    lengths = range(1, len(other) + 1)
+    return bisect_left(lengths, True, key=lambda length: not one.startswith(other[:length]))
 
 
 class _Namespace(Namespace):
@@ -124,7 +130,7 @@ def _sandbox() -> ImmutableSandboxedEnvironment:
     sandbox.filters["tojson"] = _to_json
     sandbox.globals.update(
         raise_exception=_refuse,
-        strftime_now=lambda pattern: TODAY.strftime(pattern),
+        strftime_now=TODAY.strftime,
         dict=lambda *args, **kwargs: dict(*args, **kwargs),  # noqa: PLW0108 - hides the class
         namespace=_Namespace,
     )
