@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import typer
 
-from feedline_server.cli import archive, changes, demo, jobs, serve
+from feedline_server.cli import archive, changes, data, demo, jobs, serve
 from feedline_server.cli.terminal import complain
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ def _register(panel: str, *verbs: Callable[..., None]) -> None:
 
 
 _register("Run", serve.serve, demo.demo)
+_register("Data", data.check, data.prepare, data.prune)
 _register("Jobs", jobs.submit, jobs.status, jobs.inspect, jobs.delete)
 _register("Changes", changes.weights, changes.add, changes.swap, changes.remove)
 _register("Changes", changes.history, changes.cancel)

@@ -48,7 +48,7 @@ def jobs(statuses: Sequence[Json]) -> None:
         (s["name"], s["state"], s["cursor"], s["horizon"], s["steps"], len(s["sources"]))
         for s in statuses
     ]
-    _table(("job", "state", "cursor", "horizon", "end", "sources"), rows, "There are no jobs.")
+    table(("job", "state", "cursor", "horizon", "end", "sources"), rows, "There are no jobs.")
 
 
 def job(status: Json) -> None:
@@ -64,7 +64,7 @@ def job(status: Json) -> None:
     for name, work in status["preparing"].items():
         say(f"Preparing {name}: {work['stage']}, {work['done']:,} of {work['total']:,} bytes.")
     headings = "source", "weight", "share", "samples", "drawn", "epochs", "skipped"
-    _table(headings, [_source_row(name, source) for name, source in status["sources"].items()])
+    table(headings, [_source_row(name, source) for name, source in status["sources"].items()])
 
 
 def change(report: Json) -> None:
@@ -72,7 +72,7 @@ def change(report: Json) -> None:
     at = f" at step {report['step']}" if report["state"] == "scheduled" else ""
     say(f"Change {report['id']} is {report['state']}{at}.")
     shares = report["shares"] or {}
-    _table(("source", "share"), [(name, f"{share:.1%}") for name, share in shares.items()])
+    table(("source", "share"), [(name, f"{share:.1%}") for name, share in shares.items()])
     if report["later"]:
         say("These later changes still apply:")
         history(report["later"])
@@ -81,7 +81,7 @@ def change(report: Json) -> None:
 def history(changes: Sequence[Json]) -> None:
     """Print a line for each change."""
     rows = [(c["id"], c["step"], c["state"], c["origin"], _effect(c), c["note"]) for c in changes]
-    _table(("id", "step", "state", "by", "change", "note"), rows, "There are no changes.")
+    table(("id", "step", "state", "by", "change", "note"), rows, "There are no changes.")
 
 
 def step(report: Json) -> None:
@@ -91,7 +91,7 @@ def step(report: Json) -> None:
         if len(places) > _MOST_RECORDS:
             places[_MOST_RECORDS:] = [f"{len(places) - _MOST_RECORDS} more"]
         say(f"row {number}: {row['source']}, epoch {row['epoch']}, from {', '.join(places)}")
-        say(f"    {_one_line(row['preview'])}")
+        say(f"    {one_line(row['preview'])}")
 
 
 def say(text: str) -> None:
@@ -122,15 +122,17 @@ def _effect(change: Json) -> str:
     return ", ".join(parts) + (f": {change['error']}" if change["error"] else "")
 
 
-def _table(headings: Iterable[str], rows: Sequence[Sequence[object]], empty: str = "") -> None:
-    table = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False)
+def table(headings: Iterable[str], rows: Sequence[Sequence[object]], empty: str = "") -> None:
+    """Print rows under their headings, or a sentence if there are none."""
+    grid = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text("" if cell is None else _one_line(cell)) for cell in row))
+        grid.add_row(*(Text("" if cell is None else one_line(cell)) for cell in row))
     if rows:
-        out.print(table)
+        out.print(grid)
     elif empty:
         say(empty)
 
 
-def _one_line(value: object) -> str:
+def one_line(value: object) -> str:
+    """Return a value as plain text, with its line breaks spelled out."""
     return plain(value).replace("\n", "\\n")

@@ -14,6 +14,10 @@ Store = Annotated[
 Cache = Annotated[
     Path, Option(envvar="FEEDLINE_CACHE", help="The folder for prepared data. Replicas share it.")
 ]
+AllowImport = Annotated[
+    list[str] | None,
+    Option(envvar="FEEDLINE_ALLOW_IMPORT", help="A module that a source's `transform` may use."),
+]
 
 DEFAULT_URL = "http://127.0.0.1:7471"
 DEFAULT_TIMEOUT = 10.0

@@ -1,0 +1,135 @@
+"""The verbs that work on data and the cache, with no server."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from rich.filesize import decimal
+from typer import Argument, Option
+
+from feedline import InvalidError
+from feedline.control import Json
+from feedline_server.cli import display, options
+from feedline_server.cli.progress import Bars
+
+if TYPE_CHECKING:
+    from feedline_server.data import Access, Progress
+
+File = Annotated[Path, Argument(help="The job file.")]
+_DAY = 24 * 60 * 60
+
+
+def check(
+    file: File, allow_import: options.AllowImport = None, as_json: options.AsJson = False
+) -> None:
+    """Try a job on the first records of its files, and show what it would train on."""
+    from feedline_server.jobs.jobfile import read_job
+    from feedline_server.jobs.rehearsal import look_over
+
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    findings = look_over(read_job(file), _access(file, allow_import))
+    display.show([finding.model_dump() for finding in findings], _show_findings, as_json)
+    if failed := sum(finding.problem is not None for finding in findings):
+        raise InvalidError(f"Found a problem in {failed} of {len(findings)} source(s).")
+
+
+def prepare(
+    file: File,
+    cache: options.Cache = options.DEFAULT_CACHE,
+    allow_import: options.AllowImport = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Fill the cache for a job, and show how much each source holds and how often it repeats."""
+    from feedline_server.data import Cache
+    from feedline_server.jobs.jobfile import read_job
+    from feedline_server.jobs.rehearsal import rehearse
+
+    stages: dict[str, tuple[str, int, int]] = {}
+    with Bars() as bars:
+
+        def draw(progress: "Progress") -> None:
+            stages[progress.source] = progress.stage, progress.done, progress.total
+            bars.show(stages)
+
+        forecast = rehearse(read_job(file), Cache(cache), _access(file, allow_import), draw)
+    display.show(forecast.model_dump(), _show_forecast, as_json)
+
+
+def prune(
+    delete: Annotated[bool, Option("--delete", help="Delete. Without it, only report.")] = False,
+    min_days: Annotated[
+        float,
+        Option(envvar="FEEDLINE_MIN_DAYS", min=0, help="Spare what was used within so many days."),
+    ] = 7,
+    store: options.Store = options.DEFAULT_STORE,
+    cache: options.Cache = options.DEFAULT_CACHE,
+    as_json: options.AsJson = False,
+) -> None:
+    """Find the cache entries that no job uses, and delete them if told to."""
+    from feedline_server.data import Cache
+    from feedline_server.jobs import pruning
+
+    if not min_days >= 0:
+        raise InvalidError(f"--min-days is {min_days}. Give a number of days.")
+    report = pruning.prune(Cache(cache), store, min_age=min_days * _DAY, delete=delete)
+    display.show(report.model_dump(), _show_pruning, as_json)
+
+
+def _access(file: Path, modules: list[str] | None) -> "Access":
+    from feedline_server.data import Access
+
+    return Access(file.absolute().parent, modules=tuple(modules or ()))
+
+
+def _show_findings(findings: list[Json]) -> None:
+    for found in findings:
+        display.say(f"{found['source']}: {found['files']:,} file(s), {decimal(found['bytes'])}")
+        details = {
+            "columns": ", ".join(f"{name} ({kind})" for name, kind in found["columns"].items()),
+            "sample": found["sample"],
+            "labelled": found["labelled"],
+            "skipped": _counts(found["skipped"]),
+            "problem": found["problem"],
+        }
+        for label, detail in details.items():
+            if detail:
+                display.say(f"  {label + ':':9} {display.one_line(detail)}")
+    if not any(found["problem"] for found in findings):
+        display.say("No problem in the first records. `feedline prepare` reads them all.")
+
+
+def _show_forecast(job: Json) -> None:
+    steps, epoch = job["steps"], job["steps_per_epoch"]
+    end = "no end" if steps is None else f"{steps:,} steps in all"
+    display.say(f"The job {job['name']!r} is prepared: {epoch:,} steps an epoch, and {end}.")
+    rows = [
+        (
+            source["name"] + (f" (from step {source['step']:,})" if source["step"] else ""),
+            f"{source['samples']:,}",
+            f"{source['tokens']:,}" if source["tokens"] else None,
+            f"{source['eval_samples']:,}" if source["eval_samples"] else None,
+            f"{source['share']:.1%}",
+            f"{source['epochs']:,.2f}",
+            _counts(source["skipped"]),
+        )
+        for source in job["sources"]
+    ]
+    display.table(("source", "samples", "tokens", "eval", "share", "passes", "skipped"), rows)
+    span = "in the first epoch" if steps is None else "by the job's end"
+    display.say(f"Passes are how often a source is gone through {span}.")
+
+
+def _show_pruning(report: Json) -> None:
+    labels = {
+        "pinned": "pinned by a job",
+        "spared": "recent or being written",
+        "unused": "deleted" if report["deleted"] else "unused",
+    }
+    rows = [(labels[k], f"{report[k]['entries']:,}", decimal(report[k]["bytes"])) for k in labels]
+    display.table(("", "entries", "size"), rows)
+    if report["unused"]["entries"] and not report["deleted"]:
+        display.say("Nothing was deleted. Run it again with --delete to remove what is unused.")
+
+
+def _counts(skipped: dict[str, int]) -> str:
+    return ", ".join(f"{reason} {count:,}" for reason, count in skipped.items())

@@ -1,0 +1,89 @@
+"""Trying a job with no server or store: a quick look at its sources, or all its preparation."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from feedline_server.data import Access, Cache, Preparer, Progress
+from feedline_server.data.glimpse import Glimpse, glimpse, trial_contract
+from feedline_server.jobs import journal, outset
+from feedline_server.jobs.job import View
+from feedline_server.jobs.journal import Member, Record
+from feedline_server.jobs.plan import Plan
+from feedline_server.jobs.runs import Runs
+from feedline_server.jobs.spec import JobSpec, as_written
+
+
+class SourceForecast(BaseModel):
+    """A source, as of the step at which it joins."""
+
+    name: str
+    step: int
+    samples: int
+    tokens: int
+    eval_samples: int
+    skipped: dict[str, int]
+    share: float
+    epochs: float
+    """How often it is gone through by the job's end or, with none, in the job's first epoch."""
+
+
+class Forecast(BaseModel):
+    """A prepared job. `steps` is None if it has no end."""
+
+    name: str
+    steps: int | None
+    steps_per_epoch: int
+    sources: list[SourceForecast]
+
+
+def look_over(spec: JobSpec, access: Access) -> list[Glimpse]:
+    """Look at each source, those of the schedule too. A problem in one does not hide the next."""
+    sources = list(spec.sources.items())
+    for change in spec.schedule:
+        sources += [(f"{name} (from step {change.step})", s) for name, s in change.new_data.items()]
+    with tempfile.TemporaryDirectory(prefix="feedline-") as folder:
+        cache = Cache(Path(folder))
+        contract = trial_contract(cache, spec.shaping, access)
+        found = [glimpse(cache, contract, name, source, access) for name, source in sources]
+    if not any(each.problem for each in found):
+        outset.check(spec, access)
+    return found
+
+
+def rehearse(
+    spec: JobSpec, cache: Cache, access: Access, progress: Callable[[Progress], None]
+) -> Forecast:
+    """Fill the cache just as a server would on being given the job."""
+    outset.check(spec, access)
+    created = journal.creation(as_written(spec), str(access.base))
+    view = View(Record.of([created]), Runs(), time.time(), cache)
+    with closing(Preparer(cache)) as preparer:
+        view.append(*outset.prepare(view, preparer, access, progress))
+    plan = view.plan
+    end, epoch = plan.end_by(), plan.calendar.epoch_at(0).length
+    sources = list(_sources(plan, epoch if end is None else end))
+    return Forecast(name=spec.name, steps=end, steps_per_epoch=epoch, sources=sources)
+
+
+def _sources(plan: Plan, until: int) -> Iterator[SourceForecast]:
+    drawn = plan.timeline.ledger_at(until).drawn
+    arrivals: list[tuple[int, dict[str, Member]]] = [(0, plan.prepared.members)]
+    arrivals += [(entry.change.step, entry.members) for entry in plan.record.log]
+    for step, members in arrivals:
+        for name, member in members.items():
+            pin = member.pin
+            yield SourceForecast(
+                name=name,
+                step=step,
+                samples=pin.samples,
+                tokens=pin.tokens,
+                eval_samples=pin.eval.samples if pin.eval else 0,
+                skipped=pin.skipped,
+                share=plan.timeline.stage_at(step).target_shares.get(name, 0),
+                epochs=sum(drawn.get(member.as_source(name).key, ())) / pin.samples,
+            )
