@@ -81,6 +81,12 @@ class Stream:
                 self._attempt.report_due.set()
             return frame
 
+    def peek(self) -> Frame | None:
+        """Finish the last step, and return the next one's frame without handing it out."""
+        with self._lock:
+            self.finished = self.step
+            return self._frames[0] if self._frames or self._wait_for_frame() else None
+
     def position(self) -> pb.Position:
         """Return the next step to be handed out."""
         identity = self.opened.identity if self.opened else ""
