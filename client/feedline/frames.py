@@ -39,7 +39,7 @@ class Frame:
         self._header, self._first_rows = header, [0, *accumulate(self.rows)]
         makers: dict[str, Callable[[int, range], Any]] = {}
         if header.HasField("grid"):
-            tokens = grid.Grid(header.grid, self.rows, payload)
+            tokens = grid.Grid(header.grid, self.rows, payload, header.valid)
             makers |= {name: getattr(tokens, name) for name in grid.FIELDS}
         if not makers.keys() >= set(fields):
             from feedline.columns import read_columns  # Token jobs need not pay for Arrow.
@@ -55,12 +55,12 @@ class Frame:
     def info(self, step: int, rows: range) -> BatchInfo:
         """Describe some rows of a step."""
         header, index = self._header, step - self.start
-        first = self._first_rows[index]
-        sources = np.frombuffer(header.sources, "<u4")[first + rows.start : first + rows.stop]
+        own = slice(self._first_rows[index] + rows.start, self._first_rows[index] + rows.stop)
+        sources = np.frombuffer(header.sources, "<u4")[own]
         return BatchInfo(
             step,
             sources=[self.source_names[source] for source in sources.tolist()],
-            valid=np.ones(len(rows), bool),
+            valid=np.frombuffer(header.valid[own] or b"\1" * len(rows), bool).copy(),
             tokens=header.labelled[index] if header.labelled else None,
         )
 

@@ -32,20 +32,24 @@ def bounds_of(counts: Any) -> Ints:
 class Grid:
     """A frame's tokens. What can be is worked out for the whole frame, once."""
 
-    def __init__(self, grid: pb.Grid, rows: Sequence[int], payload: memoryview) -> None:
+    def __init__(
+        self, grid: pb.Grid, rows: Sequence[int], payload: memoryview, valid: bytes
+    ) -> None:
         self._rows, self._widths = rows, list(grid.widths)
         self._lengths, self._pieces = np.frombuffer(grid.lengths, "<i4"), grid.pieces
         self._cells: list[int] = bounds_of(np.multiply(rows, self._widths)).tolist()
         self._ids = np.frombuffer(payload, f"<u{grid.id_bytes}", self._cells[-1])
+        self._mask = None
+        if grid.masked:
+            self._mask = np.frombuffer(payload, np.uint8, self._cells[-1], self._ids.nbytes)
+        self._valid = np.frombuffer(valid, bool) if 0 in valid else None
 
     def input_ids(self, step: int, rows: range) -> Ints:
         """Return the ids of some rows of one of the frame's steps."""
-        width = self._widths[step]
-        start = self._cells[step] + rows.start * width
-        return self._ids[start : start + len(rows) * width].astype(np.int64).reshape(-1, width)
+        return self._cut(self._ids, step, rows).astype(np.int64)
 
     def labels(self, step: int, rows: range) -> Ints:
-        """Return the ids, but for padding and the first of each document."""
+        """Return the ids, but for padding, filler, masked turns and each document's first."""
         labels = self.input_ids(step, rows)
         first, last = self._first_rows[step] + rows.start, self._first_rows[step] + rows.stop
         starts, _, firsts = self._tiling
@@ -53,6 +57,10 @@ class Grid:
         labels.put(own - own[0], IGNORED)
         for row in self._padded[bisect_left(self._padded, first) : bisect_left(self._padded, last)]:
             labels[row - first, self._lengths[row] :] = IGNORED
+        if self._mask is not None:
+            np.putmask(labels, self._cut(self._mask, step, rows) == 0, IGNORED)
+        if self._valid is not None:
+            labels[~self._valid[first:last]] = IGNORED
         return labels
 
     def position_ids(self, step: int, rows: range) -> Ints:
@@ -69,6 +77,11 @@ class Grid:
         first = self._first_rows[step]
         lengths = self._lengths[first + rows.start : first + rows.stop, None]
         return (np.arange(self._widths[step], dtype=np.int32) < lengths).astype(np.int64)
+
+    def _cut(self, cells: NDArray[Any], step: int, rows: range) -> NDArray[Any]:
+        width = self._widths[step]
+        start = self._cells[step] + rows.start * width
+        return cells[start : start + len(rows) * width].reshape(-1, width)
 
     @cached_property
     def _first_rows(self) -> list[int]:

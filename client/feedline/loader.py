@@ -30,6 +30,8 @@ class Loader:
         observe: Read beside a training run, and move nothing.
         format: Whether numbers come as `torch` tensors or `numpy` arrays.
         fields: The keys wanted. With none, empty batches come in lockstep with the other ranks.
+        split: With `eval`, each iteration gives every held-out sample once, and moves nothing.
+        sources: The sources to evaluate on. The default is all the job's initial ones.
         timeout: The seconds without progress after which it raises.
     """
 
@@ -44,6 +46,8 @@ class Loader:
         observe: bool = False,
         format: Literal["torch", "numpy"] = "torch",
         fields: Sequence[str] | None = None,
+        split: Literal["train", "eval"] = "train",
+        sources: Sequence[str] | None = None,
         timeout: float = 300,
     ) -> None:
         if not isinstance(job, str):
@@ -54,11 +58,23 @@ class Loader:
         self._given_rank = rank, world_size
         if None not in self._given_rank:
             placement.find_rank(rank, world_size)
-        self._request = pb.Open(job=job, observe=bool(observe), prefetch_bytes=_PREFETCH_BYTES)
+        if split not in ("train", "eval"):
+            raise InvalidError(f"split must be 'train' or 'eval', not {split!r}.")
+        self.split = split
+        if split == "eval" and start_step is not None:
+            raise InvalidError("An evaluation always starts at its beginning. Remove start_step.")
+        if split == "train" and sources is not None:
+            raise InvalidError("sources picks what to evaluate on. Pass split='eval' with it.")
+        self._request = pb.Open(
+            job=job,
+            observe=bool(observe) or split == "eval",
+            evaluate=split == "eval",
+            sources=_names("sources", sources),
+            fields=_names("fields", fields),
+            prefetch_bytes=_PREFETCH_BYTES,
+        )
         if start_step is not None:
             self._request.start.CopyFrom(_at("start_step", start_step))
-        if fields is not None:
-            self._request.fields.CopyFrom(_names(fields))
         self._convert = converter(format)
         self._last: tuple[Frame, int, range] | None = None
         self._closed = False
@@ -81,6 +97,8 @@ class Loader:
         return self._last and self._last[0].info(*self._last[1:])
 
     def __iter__(self) -> "Loader":
+        if self.split == "eval":
+            self.seek(0)
         return self
 
     def __next__(self) -> Batch:
@@ -102,9 +120,13 @@ class Loader:
             yield batch
             if (step + 1 - frame.epoch.start) % frame.epoch.length == 0:
                 return
+            # A change to a length that the epoch already has ends it, as only the next step tells.
+            upcoming = self._reader.peek()
+            if upcoming and upcoming.epoch.start == step + 1:
+                return
 
     def __len__(self) -> int:
-        """Return the number of batches in an epoch."""
+        """Return the number of batches in an epoch, or in the evaluation."""
         return self._reader.describe().epoch.length
 
     def __bool__(self) -> bool:
@@ -165,12 +187,14 @@ class Loader:
         raise InvalidError(placement.IN_A_WORKER)
 
 
-def _names(fields: object) -> pb.Names:
-    if isinstance(fields, Iterable) and not isinstance(fields, str):
-        names = list(fields)
+def _names(argument: str, given: object) -> pb.Names | None:
+    if given is None:
+        return None
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        names = list(given)
         if all(isinstance(name, str) for name in names):
             return pb.Names(names=names)
-    raise InvalidError(f"fields must be a list of keys, not {fields!r}.")
+    raise InvalidError(f"{argument} must be a list of names, not {given!r}.")
 
 
 def _at(name: str, step: int) -> pb.Position:

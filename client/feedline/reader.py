@@ -78,6 +78,10 @@ class Reader:
         self._ended = True
         return None
 
+    def peek(self) -> Frame | None:
+        """Return the next step's frame, if this reader is in a run and the job goes on."""
+        return self._join().peek() if self._stream else None
+
     def move(self, position: pb.Position, calls: int = 0) -> None:
         """Leave the run, to go on from another position."""
         told = self._stream is not None and self._stream.refused
@@ -92,7 +96,9 @@ class Reader:
     def change(self, change: str) -> dict[str, Any]:
         """Make a change that applies from the next step on."""
         if self._request.observe:
-            raise InvalidError("An observer changes nothing. Use feedline.Control for that.")
+            raise InvalidError(
+                "Only a training loader makes changes. Use feedline.Control."
+            )
         stream = self._join()
         request = pb.ChangeRequest(
             job=self._request.job,

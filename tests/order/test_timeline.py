@@ -231,3 +231,15 @@ def test_a_memo_spares_the_walk_and_alters_nothing():
     assert batches(timeline(*job, memo=memo), 500, 490) == reference[490:]
     assert memo
     assert not memo.writes
+
+
+def test_buckets_keep_epochs_and_shares():
+    sources = [source("a", (40, 8, 0)), source("b", (3, 30, 12), max_epochs=9)]
+    line = timeline(sources, [1, 2], [change(150, weights={"a": 5.0})], rows=(8, 4, 2))
+    steps = batches(line, 300)
+    assert {len(batch) for batch in steps} == {8, 4, 2}
+    assert worst_error(line, 300) < 3 * 8
+    for name, bucket in (("a", range(40)), ("a", range(40, 48)), ("b", range(3, 33))):
+        counts = Counter(sample for sample in given_by(name, steps) if sample in bucket)
+        assert len(counts) == len(bucket)
+        assert max(counts.values()) - min(counts.values()) <= 1

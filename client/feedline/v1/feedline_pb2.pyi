@@ -16,7 +16,7 @@ class Position(_message.Message):
     def __init__(self, step: _Optional[int] = ..., identity: _Optional[str] = ..., history: _Optional[str] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("job", "reader", "rank", "world_size", "start", "generation", "left_generation", "observe", "fields", "prefetch_bytes", "progress")
+    __slots__ = ("job", "reader", "rank", "world_size", "start", "generation", "left_generation", "observe", "fields", "prefetch_bytes", "progress", "evaluate", "sources")
     JOB_FIELD_NUMBER: _ClassVar[int]
     READER_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +28,8 @@ class Open(_message.Message):
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     PREFETCH_BYTES_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    EVALUATE_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
     job: str
     reader: str
     rank: int
@@ -39,7 +41,9 @@ class Open(_message.Message):
     fields: Names
     prefetch_bytes: int
     progress: Progress
-    def __init__(self, job: _Optional[str] = ..., reader: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., generation: _Optional[int] = ..., left_generation: _Optional[int] = ..., observe: bool = ..., fields: _Optional[_Union[Names, _Mapping]] = ..., prefetch_bytes: _Optional[int] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
+    evaluate: bool
+    sources: Names
+    def __init__(self, job: _Optional[str] = ..., reader: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., generation: _Optional[int] = ..., left_generation: _Optional[int] = ..., observe: bool = ..., fields: _Optional[_Union[Names, _Mapping]] = ..., prefetch_bytes: _Optional[int] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., evaluate: bool = ..., sources: _Optional[_Union[Names, _Mapping]] = ...) -> None: ...
 
 class Names(_message.Message):
     __slots__ = ("names",)
@@ -118,7 +122,7 @@ class Epoch(_message.Message):
     def __init__(self, number: _Optional[int] = ..., start: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("first_step", "rows", "history", "epoch", "source_names", "sources", "labelled", "grid", "columns_offset")
+    __slots__ = ("first_step", "rows", "history", "epoch", "source_names", "sources", "labelled", "grid", "columns_offset", "valid")
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
@@ -128,6 +132,7 @@ class Frame(_message.Message):
     LABELLED_FIELD_NUMBER: _ClassVar[int]
     GRID_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    VALID_FIELD_NUMBER: _ClassVar[int]
     first_step: int
     rows: _containers.RepeatedScalarFieldContainer[int]
     history: str
@@ -137,19 +142,22 @@ class Frame(_message.Message):
     labelled: _containers.RepeatedScalarFieldContainer[int]
     grid: Grid
     columns_offset: int
-    def __init__(self, first_step: _Optional[int] = ..., rows: _Optional[_Iterable[int]] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., source_names: _Optional[_Iterable[str]] = ..., sources: _Optional[bytes] = ..., labelled: _Optional[_Iterable[int]] = ..., grid: _Optional[_Union[Grid, _Mapping]] = ..., columns_offset: _Optional[int] = ...) -> None: ...
+    valid: bytes
+    def __init__(self, first_step: _Optional[int] = ..., rows: _Optional[_Iterable[int]] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., source_names: _Optional[_Iterable[str]] = ..., sources: _Optional[bytes] = ..., labelled: _Optional[_Iterable[int]] = ..., grid: _Optional[_Union[Grid, _Mapping]] = ..., columns_offset: _Optional[int] = ..., valid: _Optional[bytes] = ...) -> None: ...
 
 class Grid(_message.Message):
-    __slots__ = ("id_bytes", "widths", "lengths", "pieces")
+    __slots__ = ("id_bytes", "widths", "lengths", "pieces", "masked")
     ID_BYTES_FIELD_NUMBER: _ClassVar[int]
     WIDTHS_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     PIECES_FIELD_NUMBER: _ClassVar[int]
+    MASKED_FIELD_NUMBER: _ClassVar[int]
     id_bytes: int
     widths: _containers.RepeatedScalarFieldContainer[int]
     lengths: bytes
     pieces: bytes
-    def __init__(self, id_bytes: _Optional[int] = ..., widths: _Optional[_Iterable[int]] = ..., lengths: _Optional[bytes] = ..., pieces: _Optional[bytes] = ...) -> None: ...
+    masked: bool
+    def __init__(self, id_bytes: _Optional[int] = ..., widths: _Optional[_Iterable[int]] = ..., lengths: _Optional[bytes] = ..., pieces: _Optional[bytes] = ..., masked: bool = ...) -> None: ...
 
 class End(_message.Message):
     __slots__ = ("step",)

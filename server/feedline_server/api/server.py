@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
@@ -38,6 +38,8 @@ class Settings:
     store: str = ".feedline/state.db"
     cache: Path = Path(".feedline/cache")
     data_roots: tuple[Path, ...] = field(default_factory=lambda: (Path.cwd(),))
+    allow_import: Sequence[str] = ()
+    no_prepare: bool = False
     fresh: bool = False
     insecure: bool = False
 
@@ -47,7 +49,9 @@ class Settings:
             if not root.is_dir():
                 raise Invalid(f"The data root {root} is not a folder. Correct --data-root.")
         roots = tuple(root.resolve() for root in self.data_roots)
-        return Registry(self.store, Cache(self.cache), Access(roots[0], roots))
+        return Registry(
+            self.store, Cache(self.cache), Access(roots[0], roots, tuple(self.allow_import))
+        )
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         stack.callback(registry.store.close)
         await _check_store(registry, fresh=settings.fresh)
 
-        preparer = Preparer(registry.cache)
+        preparer = Preparer(registry.cache, cached_only=settings.no_prepare)
         preparations = Preparations(registry, preparer)
         stack.push_async_callback(asyncio.to_thread, preparations.close)
         operations, replica = Operations(registry, preparations), Replica(registry, preparer)

@@ -33,8 +33,17 @@ def read_open(message: pb.Open) -> Request:
             "A reconnecting reader must start at or past the steps that it has handed out."
         )
     fields = tuple(message.fields.names) if message.HasField("fields") else None
+    sources = tuple(message.sources.names) if message.HasField("sources") else None
     return Request(
-        message.job, seat, start, message.observe, fields, message.prefetch_bytes, report
+        message.job,
+        seat,
+        start,
+        message.observe,
+        fields,
+        message.prefetch_bytes,
+        report,
+        message.evaluate,
+        sources,
     )
 
 
@@ -83,6 +92,7 @@ def write_frame(frame: Frame) -> bytes:
         epoch=_epoch(frame.epoch),
         source_names=frame.source_names,
         sources=frame.sources.astype("<u4").tobytes(),
+        valid=None if frame.valid is None else frame.valid.tobytes(),
         labelled=None if frame.labelled is None else frame.labelled.tolist(),
     )
     payload: list[memoryview | bytes] = []
@@ -91,8 +101,9 @@ def write_frame(frame: Frame) -> bytes:
         header.grid.id_bytes, header.grid.pieces = grid.id_bytes, grid.pieces
         header.grid.widths.extend(grid.widths.tolist())
         header.grid.lengths = grid.lengths.tobytes()
-        size = int(np.dot(frame.rows, grid.widths)) * grid.id_bytes
-        payload += grid.slices
+        header.grid.masked = grid.mask is not None
+        size = int(np.dot(frame.rows, grid.widths)) * (grid.id_bytes + header.grid.masked)
+        payload += [*grid.ids, *(grid.mask or ())]
     if frame.columns is not None:
         header.columns_offset = size + -size % 8
         stream = frame.columns.schema.serialize(), frame.columns.serialize()

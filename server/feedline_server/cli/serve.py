@@ -40,6 +40,11 @@ def serve(
             help="A folder that sources sent over the network may read. Default: this one.",
         ),
     ] = None,
+    allow_import: options.AllowImport = None,
+    no_prepare: Annotated[
+        bool,
+        Option("--no-prepare", envvar="FEEDLINE_NO_PREPARE", help="Refuse data that is not cached."),
+    ] = False,
     fresh: Annotated[
         bool, Option("--fresh", envvar="FEEDLINE_FRESH", help="Give up jobs that the store lost.")
     ] = False,
@@ -60,6 +65,8 @@ def serve(
         store=store,
         cache=cache,
         data_roots=tuple(map(Path, data_root or ["."])),
+        allow_import=allow_import or (),
+        no_prepare=no_prepare,
         fresh=fresh,
         insecure=insecure,
     )

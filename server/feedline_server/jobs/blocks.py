@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline_server.data import SAMPLE, TokenSamples
-from feedline_server.jobs.plan import Plan, Samples
+from feedline_server.jobs.courses import Course
+from feedline_server.jobs.plan import Samples
 
 BLOCK_ROWS = 16_384
 
@@ -27,12 +28,12 @@ def groups(sources: Ints) -> Iterator[tuple[int, Ints]]:
 class Block:
     """One rank's rows of the steps from `start` on, as far as nothing changes."""
 
-    def __init__(self, plan: Plan, start: int, rank: int = 0, world_size: int = 1) -> None:
-        most = max(1, BLOCK_ROWS * world_size // max(plan.prepared.rows))
-        stage = plan.timeline.stage_at(start)
-        self.plan, self.sources = plan, stage.sources
-        self.steps = range(start, min(start + most, plan.steady_until(start)))
-        self.draws = stage.draws(self.steps, rank, world_size)
+    def __init__(self, course: Course, start: int, rank: int = 0, world_size: int = 1) -> None:
+        most = max(1, BLOCK_ROWS * world_size // max(course.rows))
+        stretch = course.stretch_at(start)
+        self.course, self.sources = course, stretch.sources
+        self.steps = range(start, min(start + most, course.steady_until(start)))
+        self.draws = stretch.draws(self.steps, rank, world_size)
         self._bounds = np.concatenate([[0], np.cumsum(self.draws.rows)])
 
     def steps_of(self, steps: range) -> slice:
@@ -48,7 +49,7 @@ class Block:
     def data(self) -> dict[int, Samples]:
         """The data of each source that is drawn."""
         present = np.unique(self.draws.source).tolist()
-        return {source: self.plan.samples(self.sources[source]) for source in present}
+        return {source: self.course.samples(self.sources[source]) for source in present}
 
     @cached_property
     def index(self) -> NDArray[Any]:
@@ -60,7 +61,11 @@ class Block:
         return index
 
     @cached_property
-    def labelled(self) -> Ints:
-        """In a token mode, the labelled tokens of each step."""
-        totals: Ints = np.add.reduceat(self.index["labelled"], self._bounds[:-1], dtype=np.int64)
-        return totals
+    def figures(self) -> Ints:
+        """In a token mode, two columns: each step's labelled tokens, and its longest row."""
+        labelled, valid = self.index["labelled"].astype(np.int64), self.draws.valid
+        labelled = np.add.reduceat(
+            labelled if valid is None else labelled * valid, self._bounds[:-1]
+        )
+        longest = np.maximum.reduceat(self.index["length"], self._bounds[:-1])
+        return np.stack([labelled, longest], axis=1)

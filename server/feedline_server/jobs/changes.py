@@ -1,14 +1,15 @@
 """Putting changes into a job's log and taking them out. Each function runs in a transaction."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from feedline_server.data import Pin, suggest
+from feedline_server.data import Pin
 from feedline_server.jobs.errors import Conflict, Invalid, NotFound
 from feedline_server.jobs.job import View
-from feedline_server.jobs.journal import Entry, Member
-from feedline_server.jobs.spec import ChangeSpec, as_written, digest, listed
+from feedline_server.jobs.journal import Entry, members_of
+from feedline_server.jobs.spec import ChangeSpec, as_written, digest
+from feedline_server.jobs.weighing import Scales, parts_of
 from feedline_server.order import Roster
 
 
@@ -38,7 +39,7 @@ def submit(view: View, spec: ChangeSpec, *, partial: bool = False, key: str | No
         return land(view, entry, spec, {})
     step = _operator_step(view, spec)
     _check_time(view, spec, step)
-    resolve_weights(spec, _roster_at(view, step).sources.keys(), partial=partial)
+    _scales_at(view, step).foresee(spec, partial=partial)
     view.append(entry)
     return entry
 
@@ -61,27 +62,25 @@ def place(view: View, entry: Entry, spec: ChangeSpec, pins: Mapping[str, Pin], s
     if spec.drop_later:
         cancel_all(view, (later for later in view.record.log if (later.step or 0) > step))
     _check_time(view, spec, step)
-    entry = resolve(entry, spec, pins, _roster_at(view, step), step)
+    entry = resolve(entry, spec, pins, _scales_at(view, step), step)
     view.append(entry)
     _check_rosters(view, step)
     return entry
 
 
 def resolve(
-    entry: Entry, spec: ChangeSpec, pins: Mapping[str, Pin], roster: Roster, step: int
+    entry: Entry, spec: ChangeSpec, pins: Mapping[str, Pin], scales: Scales, step: int
 ) -> Entry:
-    """Work out what a change does to the roster that it meets."""
+    """Work out what a change does to the sources that it meets."""
+    weights, removed = scales.weigh(spec, parts_of(pins), partial=entry.partial)
     entry = entry.revised(
         state="scheduled",
         step=step,
         request={key: value for key, value in entry.request.items() if key != "weights"},
-        weights=resolve_weights(spec, roster.sources.keys(), partial=entry.partial),
-        members={
-            name: Member(pin=pins[name], max_epochs=source.max_epochs)
-            for name, source in sorted(spec.new_data.items())
-        },
-        added=sorted(spec.new_data.keys() - roster.sources.keys()),
-        removed=sorted(spec.sources.keys() - spec.new_data.keys()),
+        weights=weights,
+        members=members_of(pins, spec.new_data),
+        added=sorted(pins.keys() - scales.samples.keys()),
+        removed=sorted(removed),
     )
     if entry.weights or entry.members or entry.removed or spec.skip_steps:
         sources = {name: asdict(member.as_source(name)) for name, member in entry.members.items()}
@@ -155,29 +154,8 @@ def _roster_at(view: View, step: int) -> Roster:
     return view.plan.timeline.stage_at(step).ledger.roster
 
 
-def resolve_weights(spec: ChangeSpec, present: Set[str], *, partial: bool) -> dict[str, float]:
-    """Return the weights that a change sets, from `weights` and from its sources' own."""
-    removed = spec.sources.keys() - spec.new_data.keys()
-    if missing := sorted(removed - present):
-        name = missing[0]
-        raise NotFound(f"There is no source {name!r} to remove. {suggest(name, sorted(present))}")
-    names = (present | spec.new_data.keys()) - removed
-    if not names:
-        raise Invalid("This would leave the job with no source. Add another in the same change.")
-    weights = {n: source.weight for n, source in spec.new_data.items() if source.weight is not None}
-    for name, weight in (spec.weights or {}).items():
-        if name not in names:
-            raise Invalid(f"weights: there is no source {name!r}. {suggest(name, sorted(names))}")
-        if weights.setdefault(name, weight) != weight:
-            raise Invalid(f"The source {name!r} is given two weights. Keep one of them.")
-    if bare := names - present - weights.keys():
-        raise Invalid(f"The new source {listed(bare)} needs a `weight`.")
-    if spec.weights is not None and not partial and (bare := names - weights.keys()):
-        raise Invalid(
-            f"weights: none is given for {listed(bare)}. Name every source (0 pauses one), "
-            "or PATCH the mixture to keep the others as they are."
-        )
-    return weights
+def _scales_at(view: View, step: int) -> Scales:
+    return Scales.of(_roster_at(view, step), step, view.record.spec.temperature)
 
 
 def check_roster(roster: Roster, step: int) -> None:

@@ -8,12 +8,13 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 
 from feedline_server.jobs.attendant import Attendant, Session, wait
+from feedline_server.jobs.courses import Course
 from feedline_server.jobs.errors import Stale, Unavailable
 from feedline_server.jobs.frames import FRAME_BYTES, Frame, Framer
 from feedline_server.jobs.job import View
-from feedline_server.jobs.plan import Plan
 from feedline_server.jobs.runs import HEARTBEAT
 from feedline_server.jobs.seating import Opened, Request
+from feedline_server.jobs.totals import Totals
 
 _PREFETCH_BYTES = 16 << 20
 _MOST_PREFETCH_BYTES = 256 << 20
@@ -46,12 +47,14 @@ class Feed:
     ) -> None:
         self._attendant, self._session, self._encode = attendant, session, encode
         seat = request.seat
-        self._framer = Framer(seat.rank, seat.world_size, opened.fields, attendant.totals)
+        self._evaluation = opened.evaluation
+        totals = Totals() if opened.evaluation else attendant.totals
+        self._framer = Framer(seat.rank, seat.world_size, opened.fields, totals)
         self._credit = min(request.prefetch_bytes or _PREFETCH_BYTES, _MOST_PREFETCH_BYTES)
         self._unread: deque[tuple[int, int]] = deque()
         """The last step and the size of each frame that is not wholly handed out."""
         self._steps_per_frame = 1
-        self._plan: Plan | None = None
+        self._course: Course | None = None
         self._ended = False
         self.step, self._history = opened.position.step, opened.position.history
 
@@ -64,11 +67,11 @@ class Feed:
             if trouble and not isinstance(trouble, Unavailable):
                 # A new stream meets the cause afresh, and perhaps a job that has been restored.
                 raise Unavailable(str(trouble))
-            limit = self._limit(view)
-            if view.plan is not self._plan:
-                await loop.run_in_executor(threads, self._adopt, view.plan)
+            limit, course = self._limit(view), self._evaluation or view.plan
+            if course is not self._course:
+                await loop.run_in_executor(threads, self._adopt, course)
             if self.step < limit and not self._ended and self._has_credit():
-                yield await loop.run_in_executor(threads, self._next_reply, view.plan, limit)
+                yield await loop.run_in_executor(threads, self._next_reply, course, limit)
                 continue
             if trouble and time.monotonic() - told > HEARTBEAT:
                 told = time.monotonic()
@@ -83,21 +86,21 @@ class Feed:
             raise Unavailable("Another run has opened on the job.")  # This one may yet come back.
         return run.lease
 
-    def _adopt(self, plan: Plan) -> None:
+    def _adopt(self, course: Course) -> None:
         """Go on under a new plan, provided that it agrees with all that was sent."""
-        end = plan.end_by(self.step)
+        end = course.end_by(self.step)
         agrees = end == self.step if self._ended else end in (None, self.step)
-        if not agrees or plan.timeline.history(self.step) != self._history:
+        if not agrees or course.history(self.step) != self._history:
             raise Stale("The job has changed below the steps that were sent.")
-        self._plan = plan
+        self._course = course
 
     def _has_credit(self) -> bool:
         while self._unread and self._unread[0][0] < self._session.report.handed:
             self._credit += self._unread.popleft()[1]
         return self._credit > 0
 
-    def _next_reply(self, plan: Plan, limit: int) -> bytes | End:
-        frame = self._framer.frame(plan, range(self.step, limit)[: self._steps_per_frame])
+    def _next_reply(self, course: Course, limit: int) -> bytes | End:
+        frame = self._framer.frame(course, range(self.step, limit)[: self._steps_per_frame])
         if frame is None:
             self._ended = True
             return End(self.step)

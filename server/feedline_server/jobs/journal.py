@@ -3,14 +3,14 @@
 Its length is the log's version. A replica catches up by reading the events past its own.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from feedline_server.data import Contract, Pin
+from feedline_server.data import Contract, Pin, SourceSpec
 from feedline_server.jobs.errors import Conflict
 from feedline_server.jobs.spec import JobSpec
 from feedline_server.order import ORDER_VERSION, Change, Rescheduling, Roster, Source
@@ -26,7 +26,15 @@ class Member(BaseModel):
 
     def as_source(self, name: str) -> Source:
         """Return what order needs to know of it."""
-        return Source(name, self.pin.fingerprint, (self.pin.samples,), self.max_epochs)
+        return Source(name, self.pin.fingerprint, self.pin.sizes, self.max_epochs)
+
+
+def members_of(pins: Mapping[str, Pin], specs: Mapping[str, SourceSpec]) -> dict[str, Member]:
+    """Join prepared sources to the specs that they came from."""
+    return {
+        name: Member(pin=pin, max_epochs=specs[pin.parent or name].max_epochs)
+        for name, pin in pins.items()
+    }
 
 
 class Created(BaseModel):

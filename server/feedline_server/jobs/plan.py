@@ -8,7 +8,7 @@ from feedline_server.jobs.errors import Conflict, Stale
 from feedline_server.jobs.journal import Record
 from feedline_server.jobs.memo import FolderMemo
 from feedline_server.jobs.spec import MAX_DRAWS, MAX_STEP, digest
-from feedline_server.order import FOREVER, Calendar, Rules, Source, Timeline
+from feedline_server.order import FOREVER, Calendar, Epoch, Rules, Source, Stage, Timeline
 
 Samples = RowSamples | TokenSamples
 
@@ -25,7 +25,7 @@ class Plan:
                 else f"The job {spec.name!r} is still preparing its data. Wait until it is ready."
             )
         self.record, self.prepared, self.cache = record, prepared, cache
-        self.contract = prepared.contract
+        self.contract, self.rows = prepared.contract, prepared.rows
         self.identity: Identity = earlier.identity if earlier else Identity(spec, prepared)
         self._opened: dict[str, Samples] = earlier._opened if earlier else {}
         timeline = earlier.timeline if earlier else self._first_timeline()
@@ -40,7 +40,7 @@ class Plan:
     @property
     def last_step(self) -> int:
         """The highest step that can be asked for."""
-        return min(MAX_STEP, MAX_DRAWS // max(self.prepared.rows))
+        return min(MAX_STEP, MAX_DRAWS // max(self.rows))
 
     def end_by(self, step: int = FOREVER) -> int | None:
         """Return where the job ends, if that is no later than a step."""
@@ -55,12 +55,24 @@ class Plan:
         stops = self.calendar.next_change(step), self.calendar.end
         return min(self.timeline.steady_until(step), *(stop or FOREVER for stop in stops))
 
+    def stretch_at(self, step: int) -> Stage:
+        """Return the stage that holds a step."""
+        return self.timeline.stage_at(step)
+
+    def history(self, step: int) -> str:
+        """Return a hash of the changes below a step."""
+        return self.timeline.history(step)
+
+    def epoch_at(self, step: int) -> Epoch:
+        """Return the epoch that holds a step."""
+        return self.calendar.epoch_at(step)
+
     def check(self, position: Position) -> None:
         """Refuse a position that rests on other batches than this plan gives."""
         if not position.identity:
             return
         self.identity.check(position.identity)
-        if position.history != self.timeline.history(position.step):
+        if position.history != self.history(position.step):
             raise Stale(
                 f"The job's changes below step {position.step} differ from those that this loader "
                 "or checkpoint was trained under, so a replay would not give the same batches. "
@@ -73,9 +85,12 @@ class Plan:
 
     def samples(self, source: Source) -> Samples:
         """Return a source's data."""
-        key = source.key
+        return self.open(source.key, self.pin(source))
+
+    def open(self, key: str, pin: Pin) -> Samples:
+        """Return pinned data, opened once for all the job's plans."""
         if key not in self._opened:
-            self._opened[key] = open_samples(self.cache, self.contract, self.pin(source))
+            self._opened[key] = open_samples(self.cache, self.contract, pin)
         return self._opened[key]
 
     @cached_property

@@ -4,6 +4,7 @@ import shlex
 import threading
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -55,7 +56,7 @@ class Registry:
         else:
             if not (failed := job.view.record.error is not None):
                 return _same_as(job, spec)
-        outset.check(spec, self.access if base is None else Access(base))
+        outset.check(spec, self._access_from(base))
         if failed:
             self.forget(spec.name)
         self._store(spec.name, [created], Runs())
@@ -114,7 +115,10 @@ class Registry:
     def access_for(self, view: View) -> Access:
         """Return what a job's own spec may read."""
         base = view.record.created.base
-        return self.access if base is None else Access(Path(base))
+        return self._access_from(None if base is None else Path(base))
+
+    def _access_from(self, base: Path | None) -> Access:
+        return self.access if base is None else replace(self.access, base=base, roots=None)
 
     def _load(self, name: str) -> Job:
         stored, mirror = self.stored(name), self.mirror(name)

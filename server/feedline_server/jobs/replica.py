@@ -42,7 +42,7 @@ class Replica:
             yield waiting
         view = job.view
         opened = await asyncio.to_thread(seating.describe, view, request)
-        yield replace(opened, end=await asyncio.to_thread(view.plan.end_by))
+        yield replace(opened, end=await asyncio.to_thread((opened.evaluation or view.plan).end_by))
 
     async def read(
         self, request: Request, progress: AsyncIterator[Report], encode: Callable[[Frame], bytes]

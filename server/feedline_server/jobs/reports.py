@@ -23,6 +23,7 @@ class SourceStatus(BaseModel):
     share: float
     samples: int | None
     tokens: int
+    eval_samples: int
     drawn: int
     epochs: float | None
     skipped: dict[str, int]
@@ -159,6 +160,7 @@ def _source_status(
         share=stage.shares[source.name],
         samples=pin.samples,
         tokens=pin.tokens,
+        eval_samples=pin.eval.samples if pin.eval else 0,
         drawn=drawn,
         epochs=drawn / pin.samples,
         skipped={reason: count for reason, count in skipped.items() if count > 0},
@@ -215,9 +217,9 @@ def step_report(plan: Plan, step: int) -> StepReport:
             f"The job has no step {step}: it ends at step {plan.last_step if end is None else end}."
         )
     stage = plan.timeline.stage_at(step)
-    _, *draws = stage.draws(range(step, step + 1))
+    draws = stage.draws(range(step, step + 1))
     rows = []
-    for member, sample, epoch in np.transpose(draws).tolist():
+    for member, sample, epoch in np.transpose([draws.source, draws.sample, draws.epoch]).tolist():
         source = stage.sources[member]
         data = plan.samples(source)
         records = [RecordPlace(file=file, row=row) for file, row in data.records(sample)]

@@ -230,7 +230,9 @@ class Runs(BaseModel):
                 # Two runs must not take the job from each other in turn.
                 self.run = None
                 return self._install(run)
-        return self.current(seat.generation)
+        # A job that is deleted and made again counts its runs anew, so the number is not enough.
+        known = self.run is not None and seat.reader in self.run.readers
+        return self.current(seat.generation if known else 0)
 
     def _install(self, run: Run) -> Run:
         if self.run:

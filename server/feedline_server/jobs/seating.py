@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from feedline_server.data import suggest
 from feedline_server.jobs.checkpoints import Position
+from feedline_server.jobs.courses import Evaluation
 from feedline_server.jobs.errors import Conflict, Invalid, Stale
 from feedline_server.jobs.job import View
 from feedline_server.jobs.plan import Plan
@@ -22,6 +23,8 @@ class Request:
     fields: tuple[str, ...] | None = None
     prefetch_bytes: int = 0
     report: Report | None = None
+    evaluate: bool = False
+    sources: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,15 @@ class Opened:
     fields: tuple[str, ...]
     batch_sizes: tuple[int, ...]
     end: int | None = None
+    evaluation: Evaluation | None = None
 
 
 def describe(view: View, request: Request, generation: int = 0) -> Opened:
     """Return where a reader would start, provided that it fits the job."""
     plan, seat = view.plan, request.seat
     _check_ranks(plan, seat)
+    if request.evaluate:
+        return _evaluation(plan, request)
     step = view.runs.start_for(seat, view.now)
     if step > plan.last_step:
         raise Invalid(
@@ -47,17 +53,20 @@ def describe(view: View, request: Request, generation: int = 0) -> Opened:
         )
     if request.start:
         plan.check(request.start)
-    position = Position(step, plan.identity.text, plan.timeline.history(step))
+    position = Position(step, plan.identity.text, plan.history(step))
     fields = _fields(plan, request.fields)
-    return Opened(position, generation, plan.calendar.epoch_at(step), fields, plan.prepared.rows)
+    return Opened(position, generation, plan.epoch_at(step), fields, plan.rows)
 
 
 def join(view: View, request: Request, connection: str, arrived: float) -> Opened:
-    """Seat a reader in a run, unless it only observes."""
-    step = describe(view, request).position.step
+    """Seat a reader in a run, unless it only observes or evaluates."""
+    opened = describe(view, request)
+    if request.evaluate:
+        return opened
+    step = opened.position.step
     _check_end(view.plan, step, Stale if request.report else Conflict)
     if request.observe:
-        return describe(view, request)
+        return opened
     run = view.runs.join(request.seat, connection, view.now, arrived)
     return describe(view, request, run.generation)
 
@@ -76,6 +85,16 @@ def leave(
     return None
 
 
+def _evaluation(plan: Plan, request: Request) -> Opened:
+    course, step = Evaluation(plan, request.sources), request.seat.start or 0
+    end = course.epoch_at(0).length
+    if step > end:
+        raise Invalid(f"The evaluation has {end} steps, so it cannot start at step {step}.")
+    position = Position(step, plan.identity.text, course.history(step))
+    fields = _fields(plan, request.fields)
+    return Opened(position, 0, course.epoch_at(step), fields, plan.rows, end, course)
+
+
 def _check_end(plan: Plan, step: int, kind: type[Conflict]) -> None:
     if (end := plan.end_by(step)) is not None and end < step:
         raise kind(
@@ -87,11 +106,11 @@ def _check_ranks(plan: Plan, seat: Seat) -> None:
     ranks = seat.world_size
     if not 0 <= seat.rank < ranks:
         raise Invalid(f"rank {seat.rank} does not lie in a world of {ranks}. Ranks count from 0.")
-    for rows in plan.prepared.rows:
+    for rows in plan.rows:
         if rows % ranks:
             below = rows // ranks * ranks
             sizes = [size for size in (below, below + ranks) if size]
-            worlds = [n for n in range(1, rows + 1) if all(r % n == 0 for r in plan.prepared.rows)]
+            worlds = [n for n in range(1, rows + 1) if all(r % n == 0 for r in plan.rows)]
             raise Invalid(
                 f"batch_size {rows} does not divide over {ranks} ranks, so they would take "
                 f"different numbers of rows.\nUse a batch_size of {_either(sizes)}, "

@@ -75,7 +75,7 @@ class JobSpec(Shaping):
 
     name: JobName
     sources: Annotated[dict[SourceName, SourceSpec], Field(min_length=1)]
-    batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)]
+    batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] | None = None
     seed: int = 0
     shuffle: bool = True
     temperature: Annotated[float, Field(gt=0)] = 1.0
@@ -90,6 +90,20 @@ class JobSpec(Shaping):
         """The keys that shape samples."""
         return Shaping.model_validate({key: getattr(self, key) for key in Shaping.model_fields})
 
+    def _expands(self) -> bool:
+        later = (source for change in self.schedule for source in change.new_data.values())
+        return any(source.expand for source in (*self.sources.values(), *later))
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> "JobSpec":
+        if self.buckets is None and self.batch_size is None:
+            raise ValueError("batch_size: this key is required. Give the rows in one step.")
+        if self.buckets is not None and self.batch_size is not None:
+            raise ValueError("`buckets` gives the rows in each step. Remove `batch_size`.")
+        if max((self.buckets or {}).values(), default=0) > MAX_BATCH_SIZE:
+            raise ValueError(f"buckets: a step has at most {MAX_BATCH_SIZE} rows.")
+        return self
+
     @model_validator(mode="after")
     def _check_weights(self) -> "JobSpec":
         bare = [name for name, source in self.sources.items() if source.weight is None]
@@ -97,7 +111,7 @@ class JobSpec(Shaping):
             raise ValueError(f"no weight for {listed(bare)}. Give one to all sources or to none.")
         if not bare and not any(source.weight for source in self.sources.values()):
             raise ValueError("all weights are zero. Give at least one source a positive weight.")
-        if not bare and self.temperature != 1:
+        if not bare and self.temperature != 1 and not self._expands():
             raise ValueError(
                 "`temperature` has no effect when sources have weights. Remove it, or them."
             )

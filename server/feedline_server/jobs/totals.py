@@ -2,47 +2,40 @@
 
 import threading
 from collections import deque
-from typing import NamedTuple
 
 import numpy as np
 
 from feedline_server.jobs.blocks import Block, Ints
-from feedline_server.jobs.plan import Plan
+from feedline_server.jobs.courses import Course
 
 _KEPT_BLOCKS = 1024
 
 
-class _Known(NamedTuple):
-    steps: range
-    labelled: Ints
-
-
 class Totals:
-    """Figures of whole steps of one job, kept while its ranks pass through them."""
+    """The figures of whole steps, kept while a job's ranks pass through them."""
 
     def __init__(self) -> None:
-        self._plan: Plan | None = None
-        self._known: deque[_Known] = deque(maxlen=_KEPT_BLOCKS)
+        self._course: Course | None = None
+        self._known: deque[tuple[range, Ints]] = deque(maxlen=_KEPT_BLOCKS)
         self._lock = threading.Lock()
 
-    def labelled(self, plan: Plan, steps: range) -> Ints:
-        """Count the labelled tokens of each step."""
+    def figures(self, course: Course, steps: range) -> Ints:
+        """Return `Block.figures` for these steps, over all ranks."""
         parts = []
         while steps:
-            known = self._covering(plan, steps.start)
-            first = steps.start - known.steps.start
-            parts.append(known.labelled[first : first + len(steps)])
+            known, figures = self._covering(course, steps.start)
+            parts.append(figures[steps.start - known.start :][: len(steps)])
             steps = steps[len(parts[-1]) :]
         return np.concatenate(parts)
 
-    def _covering(self, plan: Plan, step: int) -> _Known:
+    def _covering(self, course: Course, step: int) -> tuple[range, Ints]:
         with self._lock:
-            if plan is not self._plan:
-                self._plan = plan
+            if course is not self._course:
+                self._course = course
                 self._known.clear()
             for known in reversed(self._known):
-                if step in known.steps:
+                if step in known[0]:
                     return known
-            block = Block(plan, step)
-            self._known.append(_Known(block.steps, block.labelled))
+            block = Block(course, step)
+            self._known.append((block.steps, block.figures))
             return self._known[-1]

@@ -1,6 +1,7 @@
 """Which sample fills which row of which step: a pure function of a job's rules and changes."""
 
 from feedline_server.order.calendar import Calendar, Epoch, Rescheduling
+from feedline_server.order.evaluation import Pass
 from feedline_server.order.ledger import Ledger
 from feedline_server.order.roster import Change, Roster, Source
 from feedline_server.order.stage import Draws, Rules, Stage
@@ -18,6 +19,7 @@ __all__ = [
     "Epoch",
     "Ledger",
     "Memo",
+    "Pass",
     "Rescheduling",
     "Roster",
     "Rules",

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline_server.order.blend import Blend
 from feedline_server.order.ledger import Ledger
@@ -32,6 +33,8 @@ class Draws(NamedTuple):
     """For each row, an index into the stage's sources."""
     sample: Ints
     epoch: Ints
+    valid: NDArray[np.bool_] | None = None
+    """In an evaluation, False for the rows that only fill a step."""
 
 
 class Stage:
