@@ -1,12 +1,13 @@
 """Settling what a job's batches look like, and holding data to that."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
-from .cache import Cache
+from .cache import Cache, Meta
 from .errors import DataError
-from .parts import Parts
+from .parts import IDS, MASK, Parts
 from .pins import Contract, Pin, decode_schema, encode_schema
 from .schema import conform, unify
 from .shaping import Shaping
@@ -14,11 +15,13 @@ from .shards import Report
 from .spec import suggest
 from .tokenizing import BYTES, BYTES_EOS, BYTES_PAD
 
-_PACK_FIELDS = ("input_ids", "labels", "position_ids")
+_PACKED = ("input_ids", "labels", "position_ids")
+_PADDED = ("input_ids", "labels", "attention_mask")
+_FIELDS = {"rows": (), "pack": _PACKED, "binpack": _PACKED, "pad": _PADDED, "bucket": _PADDED}
 
 
 def draft_contract(cache: Cache, shaping: Shaping, tokenizer_key: str | None) -> Contract:
-    """All that is known before the data is read: everything but the columns of `rows`."""
+    """All that is known before the data is read: everything but the columns and the buckets."""
     eos_id = pad_id = None
     if tokenizer_key == BYTES:
         eos_id, pad_id = BYTES_EOS, BYTES_PAD
@@ -28,11 +31,39 @@ def draft_contract(cache: Cache, shaping: Shaping, tokenizer_key: str | None) ->
     eos_id = eos_id if shaping.eos_id is None else shaping.eos_id
     return Contract(
         shaping=Shaping(**shaping.model_dump(include=set(Shaping.model_fields))),
-        fields=() if shaping.mode == "rows" else _PACK_FIELDS,
+        fields=_FIELDS[shaping.mode],
         tokenizer_key=tokenizer_key,
         eos_id=eos_id,
         pad_id=next(id_ for id_ in (shaping.pad_id, pad_id, eos_id, 0) if id_ is not None),
     )
+
+
+def served_schema(shard: Meta) -> pa.Schema:
+    """A shard's columns that are served as they are."""
+    return pa.schema(f for f in decode_schema(shard["schema"]) if f.name not in (IDS, MASK))
+
+
+def with_buckets(draft: Contract, pins: Mapping[str, Pin]) -> Contract:
+    """Merge each bucket that cannot fill one step into the next. The last always stays."""
+    buckets, waiting = [], 0
+    for number, (limit, rows) in enumerate((draft.shaping.buckets or {}).items()):
+        waiting += sum(pin.sizes[number] for pin in pins.values())
+        if waiting >= rows or limit == draft.shaping.width:
+            buckets.append((limit, rows))
+            waiting = 0
+    return draft.model_copy(update={"buckets": tuple(buckets)})
+
+
+def in_buckets(contract: Contract, pin: Pin) -> Pin:
+    """Count a pin's samples by the merged buckets. Neighbours merge, so no sample moves."""
+    if contract.shaping.buckets is None:
+        return pin
+    limits = [limit for limit, _ in contract.buckets]
+    sizes = [0] * len(limits)
+    for limit, size in zip(contract.shaping.buckets, pin.sizes, strict=True):
+        sizes[bisect_left(limits, limit)] += size
+    held = pin.eval and in_buckets(contract, pin.eval)
+    return pin.model_copy(update={"sizes": tuple(sizes), "eval": held})
 
 
 def unify_named(schemas: Iterable[tuple[str, pa.Schema]]) -> pa.Schema:
@@ -49,10 +80,17 @@ def unify_named(schemas: Iterable[tuple[str, pa.Schema]]) -> pa.Schema:
 def with_columns(draft: Contract, pins: Mapping[str, Pin]) -> Contract:
     schemas = {f"source {name!r}": decode_schema(pin.row_schema) for name, pin in pins.items()}
     union = unify_named(schemas.items())
+    if not union.names:
+        return draft
+    if taken := [name for name in union.names if name in draft.fields]:
+        raise DataError(
+            f"`columns` names {taken[0]!r}, which mode {draft.shaping.mode!r} makes itself. "
+            "Leave it out, or rename it with a `transform`."
+        )
     everywhere = set(union.names).intersection(*(schema.names for schema in schemas.values()))
     return draft.model_copy(
         update={
-            "fields": tuple(union.names),
+            "fields": (*draft.fields, *union.names),
             "row_schema": encode_schema(union),
             "required": tuple(name for name in union.names if name in everywhere),
         }
@@ -63,8 +101,8 @@ def check_columns(contract: Contract, schema: pa.Schema) -> None:
     """Raise unless data of this schema has the job's columns, with the same kinds of value."""
     target = contract.arrow_schema()
     for name in schema.names:
-        if name not in contract.fields:
-            raise DataError(f"the job has no column {name!r}. {suggest(name, contract.fields)}")
+        if name not in target.names:
+            raise DataError(f"the job has no column {name!r}. {suggest(name, target.names)}")
     for name in contract.required:
         if name not in schema.names:
             raise DataError(f"it lacks the column {name!r}, which the job's sources have. Add it.")

@@ -2,9 +2,10 @@
 
 import base64
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from .shaping import Shaping
 
@@ -41,12 +42,17 @@ class Pin(_Stored):
     layout: str | None = None
     """The entry that holds its samples; None if they are simply all the records of its files."""
     row_schema: str | None = None
-    sizes: tuple[int, ...] = Field(default_factory=lambda pin: (pin.get("samples"),))
+    sizes: tuple[int, ...] = ()
     """The samples in each of the contract's buckets. They are numbered bucket by bucket."""
     parent: str | None = None
     """The source that `expand` made this one from."""
     eval: "Pin | None" = None
     """Its evaluation set, unless that is empty."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_bucket_by_default(cls, given: Any) -> Any:
+        return {"sizes": (given.get("samples"),), **given} if isinstance(given, dict) else given
 
 
 class Contract(_Stored):

@@ -1,29 +1,58 @@
 """From source specs to pins: hash the files, build the shards that are missing, form samples."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 from .access import Access
 from .cache import Cache
-from .contract import check_columns, check_values, draft_contract, unify_named, with_columns
+from .contract import (
+    check_columns,
+    check_values,
+    draft_contract,
+    in_buckets,
+    served_schema,
+    with_buckets,
+    with_columns,
+)
 from .errors import DataError
-from .layout import build_layout, layout_key, token_type
-from .pins import Contract, Pin, PinnedFile, Progress, decode_schema, encode_schema
+from .layout import build_layout
+from .pins import Contract, Pin, PinnedFile, Progress, decode_schema
 from .readers import InputFile
-from .shards import Recipe, build_shard, hash_file, recipe_for
+from .recipe import recipe_for
 from .shaping import Shaping
+from .shards import build_shard, hash_file
+from .sources import Draft, draft_parts, finish
 from .spec import SourceSpec
 from .stage import Runner, Task, about, explained
 from .tokenizing import BYTES, pin_tokenizer
 from .workers import Workers
 
 
-class Preparer:
-    """Fills the cache in worker processes. Its methods block, and threads may share it."""
+@dataclass(frozen=True)
+class _Found:
+    """A spec, with its files by part name."""
 
-    def __init__(self, cache: Cache, workers: int | None = None) -> None:
-        self._cache = cache
+    spec: SourceSpec
+    training: dict[str, list[InputFile]]
+    evaluation: dict[str, list[InputFile]]
+
+    @property
+    def files(self) -> list[InputFile]:
+        parts = (*self.training.values(), *self.evaluation.values())
+        return list(dict.fromkeys(file for files in parts for file in files))
+
+
+class Preparer:
+    """Fills the cache in worker processes. Its methods block, and threads may share it.
+
+    With `cached_only` it still hashes the files, but refuses to build what the cache lacks.
+    """
+
+    def __init__(
+        self, cache: Cache, workers: int | None = None, *, cached_only: bool = False
+    ) -> None:
+        self._cache, self._cached_only = cache, cached_only
         self._workers = Workers(workers)
 
     def prepare_job(
@@ -36,14 +65,17 @@ class Preparer:
         """Prepare a new job's sources, and settle what its batches look like."""
         runner = Runner(self._cache, self._workers, progress)
         with explained("the job's data"):
-            files = _find(sources, access)
+            found = _find(sources, access)
             tokenizer = _pin_tokenizer(runner, shaping.tokenizer, access, next(iter(sources)))
             contract = draft_contract(self._cache, shaping, tokenizer)
-            pins = _prepare(runner, contract, sources, files)
-            if shaping.mode == "rows":
-                contract = with_columns(contract, pins)
-                _check_fit(runner, contract, pins)
-            return contract, pins
+            pins = self._prepare(runner, contract, found)
+            if shaping.eval_fraction and not any(pin.eval for pin in pins.values()):
+                raise DataError(
+                    f"the eval split is empty: `eval_fraction` {shaping.eval_fraction} holds out "
+                    "no usable record. Raise it, or give a source an `eval_path`."
+                )
+            contract = with_buckets(with_columns(contract, pins), pins)
+            return contract, _fit(runner, contract, pins)
 
     def prepare_more(
         self,
@@ -55,22 +87,97 @@ class Preparer:
         """Prepare sources for a job that exists; they must fit its contract."""
         runner = Runner(self._cache, self._workers, progress)
         with explained("the new data"):
-            pins = _prepare(runner, contract, sources, _find(sources, access))
-            if contract.shaping.mode == "rows":
-                _check_fit(runner, contract, pins)
-            return pins
+            return _fit(runner, contract, self._prepare(runner, contract, _find(sources, access)))
 
     def close(self) -> None:
         """Kill the workers. Calls in progress, and later ones, raise DataError."""
         self._workers.shutdown(cancel_futures=True)
 
+    def _prepare(
+        self, runner: Runner, contract: Contract, found: Mapping[str, _Found]
+    ) -> dict[str, Pin]:
+        pinned = self._build_shards(runner, contract, found)
+        drafts: dict[str, Draft] = {}
+        parents: dict[str, str] = {}
+        for name, source in found.items():
+            training, evaluation = (
+                {part: [pinned[name, file] for file in files] for part, files in parts.items()}
+                for parts in (source.training, source.evaluation)
+            )
+            with about(name):
+                made = draft_parts(self._cache, contract.shaping, source.spec, training, evaluation)
+            for part, draft in made.items():
+                final = f"{name}/{part}" if source.spec.expand else name
+                if drafts.setdefault(final, draft) is not draft:
+                    raise DataError(f"`expand` makes a second source {final!r}. Rename one.")
+                if source.spec.expand:
+                    parents[final] = name
+        self._build_layouts(runner, drafts, parents)
+        pins = {}
+        for name, draft in drafts.items():
+            with about(name):
+                pins[name] = finish(self._cache, draft, parents.get(name))
+        return pins
 
-def _find(sources: Mapping[str, SourceSpec], access: Access) -> dict[str, list[InputFile]]:
-    files = {}
+    def _build_shards(
+        self, runner: Runner, contract: Contract, found: Mapping[str, _Found]
+    ) -> dict[tuple[str, InputFile], PinnedFile]:
+        inputs = []
+        for name, source in found.items():
+            with about(name):
+                inputs += [(name, f, recipe_for(contract, source.spec, f)) for f in source.files]
+        hashing = [Task(name, f.name, f.size, partial(hash_file, f)) for name, f, _ in inputs]
+        contents = runner.run("hashing", hashing)
+        pinned = {}
+        missing: dict[str, Task[None]] = {}
+        for (name, file, recipe), content in zip(inputs, contents, strict=True):
+            key = content.key(recipe)
+            pinned[name, file] = PinnedFile(path=file.name, shard=key)
+            if not self._cache.has("shards", key):
+                work = partial(build_shard, self._cache, file, content, recipe)
+                missing.setdefault(key, Task(name, file.name, file.size, work))
+        self._build(runner, "reading", missing.values())
+        return pinned
+
+    def _build_layouts(
+        self, runner: Runner, drafts: Mapping[str, Draft], parents: Mapping[str, str]
+    ) -> None:
+        missing: dict[str, Task[None]] = {}
+        for name, draft in drafts.items():
+            for plan in (draft.plan, *([draft.eval.plan] if draft.eval else [])):
+                if plan.needs_layout and not self._cache.has("layouts", plan.key):
+                    size = sum(_size(self._cache, shard) for shard in plan.shards)
+                    work = partial(build_layout, self._cache, plan)
+                    task = Task(parents.get(name, name), "its samples", size, work)
+                    missing.setdefault(plan.key, task)
+        self._build(runner, "packing", missing.values())
+
+    def _build(self, runner: Runner, stage: str, missing: Iterable[Task[None]]) -> None:
+        # The largest go first, so that the stage does not end on one busy worker.
+        tasks = sorted(missing, key=lambda task: -task.size)
+        if tasks and self._cached_only:
+            raise DataError(
+                f"source {tasks[0].source!r}: the cache {self._cache.root} lacks "
+                f"{tasks[0].subject}, and this server does not prepare data. "
+                "Run `feedline prepare` on the job file with the same --cache."
+            )
+        runner.run(stage, tasks)
+
+
+def _find(sources: Mapping[str, SourceSpec], access: Access) -> dict[str, _Found]:
+    found = {}
     for name, spec in sources.items():
         with about(name):
-            files[name] = access.files(spec)
-    return files
+            found[name] = _Found(spec, access.parts(spec), _eval_parts(spec, access))
+    return found
+
+
+def _eval_parts(spec: SourceSpec, access: Access) -> dict[str, list[InputFile]]:
+    if spec.eval_path is None:
+        return {}
+    if spec.expand in ("file", "split"):
+        return access.parts(spec.model_copy(update={"path": spec.eval_path}))
+    return {"": access.eval_files(spec)}
 
 
 def _pin_tokenizer(runner: Runner, name: str | None, access: Access, source: str) -> str | None:
@@ -85,102 +192,33 @@ def _pin_tokenizer(runner: Runner, name: str | None, access: Access, source: str
         runner.workers.check_open()
 
 
-def _prepare(
-    runner: Runner,
-    contract: Contract,
-    sources: Mapping[str, SourceSpec],
-    files: Mapping[str, list[InputFile]],
-) -> dict[str, Pin]:
-    inputs: list[tuple[str, InputFile, Recipe]] = []
-    for name, spec in sources.items():
-        with about(name):
-            inputs += [(name, file, recipe_for(contract, spec, file)) for file in files[name]]
-    pins = {}
-    for name, pinned in _build_shards(runner, inputs).items():
-        with about(name):
-            pins[name] = _pin(runner.cache, contract.shaping, pinned)
-    if contract.shaping.seq_len is not None:
-        return _pack(runner, contract.shaping.seq_len, pins)
-    return pins
+def _size(cache: Cache, shard: str) -> int:
+    return sum(path.stat().st_size for path in cache.folder("shards", shard).iterdir())
 
 
-def _build_shards(
-    runner: Runner, inputs: list[tuple[str, InputFile, Recipe]]
-) -> dict[str, list[PinnedFile]]:
-    hashing = [Task(name, f.name, f.size, partial(hash_file, f)) for name, f, _ in inputs]
-    pinned: dict[str, list[PinnedFile]] = {}
-    missing: dict[str, Task[None]] = {}
-    for (name, file, recipe), content in zip(inputs, runner.run("hashing", hashing), strict=True):
-        key = content.key(recipe)
-        pinned.setdefault(name, []).append(PinnedFile(path=file.name, shard=key))
-        if not runner.cache.has("shards", key):
-            work = partial(build_shard, runner.cache, file, content, recipe)
-            missing.setdefault(key, Task(name, file.name, file.size, work))
-    # The largest go first, so that the stage does not end on one busy worker.
-    runner.run("reading", sorted(missing.values(), key=lambda task: -task.size))
-    return pinned
-
-
-def _pin(cache: Cache, shaping: Shaping, files: list[PinnedFile]) -> Pin:
-    """The source with one sample a record; a token mode then forms samples its own way."""
-    metas = [cache.meta("shards", file.shard) for file in files]
-    skipped = sum((Counter(meta["skipped"]) for meta in metas), Counter[str]())
-    records = sum(sum(meta["parts"]) for meta in metas)
-    if not records:
-        reasons = "".join(f", {count} skipped as {why}" for why, count in skipped.items())
-        raise DataError(
-            f"it is empty ({files[0].path}: no usable record{reasons}). Give it data, or remove it."
-        )
-    row_schema = None
-    if shaping.mode == "rows":
-        filled = [(file.path, m) for file, m in zip(files, metas, strict=True) if m["parts"]]
-        schema = unify_named((path, decode_schema(meta["schema"])) for path, meta in filled)
-        if not schema.names:
-            raise DataError(f"the records of {files[0].path} have no columns. Correct `path`.")
-        row_schema = encode_schema(schema)
-    return Pin(
-        fingerprint=layout_key(shaping, [file.shard for file in files]),
-        samples=records,
-        tokens=sum(meta["tokens"] for meta in metas),
-        skipped=dict(skipped),
-        files=tuple(files),
-        row_schema=row_schema,
-    )
-
-
-def _pack(runner: Runner, seq_len: int, pins: Mapping[str, Pin]) -> dict[str, Pin]:
-    cache = runner.cache
-    missing: dict[str, Task[None]] = {}
-    for name, pin in pins.items():
-        if not cache.has("layouts", pin.fingerprint):
-            shards = [file.shard for file in pin.files]
-            size = pin.tokens * token_type([cache.meta("shards", s) for s in shards]).itemsize
-            work = partial(build_layout, cache, pin.fingerprint, shards, seq_len)
-            missing.setdefault(pin.fingerprint, Task(name, "its samples", size, work))
-    runner.run("packing", list(missing.values()))
-    return {
-        name: pin.model_copy(
-            update={
-                "layout": pin.fingerprint,
-                "samples": cache.meta("layouts", pin.fingerprint)["samples"],
-            }
-        )
-        for name, pin in pins.items()
-    }
-
-
-def _check_fit(runner: Runner, contract: Contract, pins: Mapping[str, Pin]) -> None:
+def _fit(runner: Runner, contract: Contract, pins: Mapping[str, Pin]) -> dict[str, Pin]:
     """Columns are checked from the schemas, and values wherever serving will have to cast."""
     cache, wanted = runner.cache, contract.arrow_schema()
-    tasks = []
+    files: dict[PinnedFile, str] = {}
     for name, pin in pins.items():
         with about(name):
             check_columns(contract, decode_schema(pin.row_schema))
-        for file in pin.files:
-            meta = cache.meta("shards", file.shard)
-            stored = decode_schema(meta["schema"])
-            if len(meta["parts"]) > 1 or any(f.type != wanted.field(f.name).type for f in stored):
-                size = sum(p.stat().st_size for p in cache.folder("shards", file.shard).iterdir())
-                work = partial(check_values, cache, file.path, file.shard, contract)
-                tasks.append(Task(name, file.path, size, work))
+            if pin.eval:
+                _check_eval(contract, pin.eval)
+        files |= dict.fromkeys(pin.files + (pin.eval.files if pin.eval else ()), pin.parent or name)
+    tasks = []
+    for file, name in files.items():
+        meta = cache.meta("shards", file.shard)
+        several = len(meta["parts"]) > 1
+        if any(several or f.type != wanted.field(f.name).type for f in served_schema(meta)):
+            work = partial(check_values, cache, file.path, file.shard, contract)
+            tasks.append(Task(name, file.path, _size(cache, file.shard), work))
     runner.run("checking", tasks)
+    return {name: in_buckets(contract, pin) for name, pin in pins.items()}
+
+
+def _check_eval(contract: Contract, pin: Pin) -> None:
+    try:
+        check_columns(contract, decode_schema(pin.row_schema))
+    except DataError as error:
+        raise DataError(f"`eval_path` must fit the training data: {error}") from error

@@ -1,0 +1,47 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from feedline_server.data import pieces
+from feedline_server.data.pieces import Documents, Shape, arrange, cut
+
+
+def form(lengths, shape, mask=None):
+    """Each sample as a list of (start, length, labelled), and what was skipped."""
+    documents = Documents(np.append(0, np.cumsum(lengths)), np.arange(len(lengths)), mask)
+    skipped = Counter()
+    kept = np.concatenate(list(cut(documents, shape, skipped)))
+    samples = [
+        sample[["start", "length", "labelled"]].tolist()
+        for _, (block, firsts) in arrange(kept, shape)
+        for sample in np.split(block, firsts)[1:]
+    ]
+    return samples, +skipped
+
+
+@pytest.mark.parametrize("mode", ["pack", "pad", "binpack", "bucket"])
+@pytest.mark.parametrize("seed", range(5))
+def test_no_token_is_lost_between_blocks(monkeypatch, mode, seed):
+    lengths = np.random.default_rng(seed).integers(1, 40, 50)
+    shape = Shape(mode, (3, 8) if mode == "bucket" else (8,), None if mode == "pack" else "split")
+    whole, _ = form(lengths, shape)
+    monkeypatch.setattr(pieces, "BLOCK", 3)
+    samples, _ = form(lengths, shape)
+    served = [start + k for sample in samples for start, n, _ in sample for k in range(n)]
+    assert sorted(served) == list(range(lengths.sum()))
+    assert mode == "binpack" or samples == whole
+
+
+@pytest.mark.parametrize(
+    ("overlong", "expected", "skipped"),
+    [
+        ("truncate", [(0, 3, 2), (9, 4, 1)], {"truncated": 1, "unlabelled": 1}),
+        ("drop", [(0, 3, 2)], {"overlong": 2}),
+        ("split", [(0, 3, 2), (7, 2, 1), (9, 4, 1)], {"unlabelled_piece": 2}),
+    ],
+)
+def test_what_has_no_label_is_counted_and_not_served(overlong, expected, skipped):
+    mask = np.array([1, 1, 1, *[0, 0, 0, 0, 1, 1], *[0, 0, 0, 1, 1]], np.uint8)
+    samples, counted = form([3, 6, 5], Shape("pad", (4,), overlong), mask)
+    assert (samples, counted) == ([[piece] for piece in expected], skipped)
