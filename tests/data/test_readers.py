@@ -121,6 +121,6 @@ def test_a_saved_dataset_gives_the_split_asked_for(bench):
         bench.rows({"path": "saved", "split": "trian"})
 
 
-def test_a_json_array_is_told_from_json_lines(bench):
-    with pytest.raises(DataError, match="is a JSON array"):
-        bench.rows(bench.write("a.json", '[\n  {"text": "a"}\n]'))
+def test_a_dataset_wrapped_in_one_object_is_not_taken_for_a_record(bench):
+    with pytest.raises(DataError, match="lie under 'data'"):
+        bench.rows(bench.write("a.json", '{"data": [{"text": "a"}]}'))

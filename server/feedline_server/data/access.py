@@ -8,35 +8,87 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import DataError, Forbidden
-from .readers import InputFile, format_of, saved
+from .readers import InputFile, format_of, saved, stem_of
 from .spec import SourceSpec
+from .transform import Transform
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _NOT_DATA = re.compile(r"\..*|_[^.]*|(readme|licen[cs]e)(\.(md|rst|txt))?", re.IGNORECASE)
+_TABLES = {"csv", "tsv"}
+_TEXTS = {*_TABLES, "json", "jsonl", "text"}
+_FORMATS_OF_KEY = {
+    "text_unit": {"text"},
+    "delimiter": _TABLES,
+    "header": _TABLES,
+    "quoting": _TABLES,
+    "encoding": _TEXTS,
+    "skip_lines": _TEXTS,
+}
 
 
 @dataclass(frozen=True)
 class Access:
-    """Where relative paths start, and the folders that may be read (None: any)."""
+    """Where relative paths start, the folders that may be read (None: any), and the modules that
+    a `transform` may come from.
+    """
 
     base: Path
     roots: tuple[Path, ...] | None = None
     modules: tuple[str, ...] = ()
 
     def check(self, spec: SourceSpec) -> None:
-        """Raise unless the spec's paths are allowed and match files. Reads no data."""
-        self.files(spec)
+        """Raise unless what the spec names is allowed and exists. Reads no data."""
+        self.parts(spec)
+        self.eval_files(spec)
 
     def files(self, spec: SourceSpec) -> list[InputFile]:
         """The spec's files, each once: its paths in the order given, each sorted by name."""
+        return [file for files in self.parts(spec).values() for file in files]
+
+    def eval_files(self, spec: SourceSpec) -> list[InputFile]:
+        """The files of `eval_path`. `split` applies to it only if it is a DatasetDict."""
+        if spec.eval_path is None:
+            return []
+        spec = spec.model_copy(update={"path": spec.eval_path})
+        if self._splits(spec) is None:
+            return self._find(spec, None)
+        return self.files(spec)
+
+    def parts(self, spec: SourceSpec) -> dict[str, list[InputFile]]:
+        """The files of each part that `expand` makes by file or split; else of the one part ""."""
+        self._check_transform(spec.transform)
+        if spec.expand == "split":
+            if not (splits := self._splits(spec)):
+                raise DataError(
+                    f"`expand: split` needs a saved DatasetDict, and {spec.path} is not one."
+                )
+            return {split: self._find(spec, split) for split in splits}
+        files = self._find(spec, spec.split)
+        _check_keys(spec, files)
+        return _by_file(files) if spec.expand == "file" else {"": files}
+
+    def _check_transform(self, transform: str | None) -> None:
+        if transform is None:
+            return
+        module = transform.partition(":")[0]
+        if not any(f"{module}.".startswith(f"{allowed}.") for allowed in self.modules):
+            raise Forbidden(
+                f"`transform` would run code from {module!r}. To allow that, start with "
+                f"--allow-import {module}."
+            )
+        Transform.find(transform)
+
+    def _splits(self, spec: SourceSpec) -> list[str] | None:
+        matches = [match for pattern in spec.paths for match in self._matches(pattern)]
+        lists = [saved.splits(match, self._confine) for match in matches]
+        return list(dict.fromkeys(split for each in lists for split in each or ())) or None
+
+    def _find(self, spec: SourceSpec, split: str | None) -> list[InputFile]:
         try:
-            found = [path for pattern in spec.paths for path in self._expand(pattern, spec.split)]
-            files = [self._input(path) for path in dict.fromkeys(found)]
+            found = [path for pattern in spec.paths for path in self._expand(pattern, split)]
+            return [self._input(path, spec.format) for path in dict.fromkeys(found)]
         except OSError as error:
             raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from error
-        if spec.text_unit != "line" and all(file.format != "text" for file in files):
-            raise DataError(f"`text_unit` is for text files, and {spec.path} has none. Remove it.")
-        return files
 
     def tokenizer(self, name: str) -> Path | str:
         """The file or folder of a local tokenizer, or else its name on the Hub."""
@@ -66,29 +118,31 @@ class Access:
             "Move it under one, or start the server with another --data-root."
         )
 
-    def _input(self, path: Path) -> InputFile:
+    def _input(self, path: Path, given_format: str | None) -> InputFile:
         real = self._confine(path)
         if not real.is_file():
             raise DataError(f"{path} is not a regular file. Correct `path`.")
-        return InputFile(str(path), real, format_of(path), real.stat().st_size)
+        return InputFile(str(path), real, given_format or format_of(path), real.stat().st_size)
 
-    def _expand(self, pattern: str, split: str | None) -> list[Path]:
+    def _matches(self, pattern: str) -> list[Path]:
         if "://" in pattern:
             raise DataError("`path` takes local files, not URLs. Download the data first.")
         path = self._absolute(pattern)
         self._confine(path)
-        if path.exists():
-            matches = [path]
-        else:
-            names = glob.glob(  # noqa: PTH207 - Path.glob refuses absolute patterns
-                os.path.expanduser(pattern),  # noqa: PTH111
-                root_dir=self.base,
-                recursive=True,
-            )
-            matches = _data_among([self.base.absolute() / name for name in names])
+        if os.path.exists(path):  # noqa: PTH110 - never raises
+            return [path]
+        names = glob.glob(  # noqa: PTH207 - Path.glob refuses absolute patterns
+            os.path.expanduser(pattern),  # noqa: PTH111
+            root_dir=self.base,
+            recursive=True,
+        )
+        return _data_among([self.base.absolute() / name for name in names])
+
+    def _expand(self, pattern: str, split: str | None) -> list[Path]:
+        matches = self._matches(pattern)
         if found := [file for match in matches for file in self._walk(match, split, frozenset())]:
             return found
-        raise DataError(f"{path} matches no data file. Correct `path`.")
+        raise DataError(f"{self._absolute(pattern)} matches no data file. Correct `path`.")
 
     def _walk(self, path: Path, split: str | None, above: frozenset[Path]) -> Iterator[Path]:
         real = self._confine(path)
@@ -103,6 +157,26 @@ class Access:
         elif real not in above:
             for member in _data_among(list(path.iterdir())):
                 yield from self._walk(member, split, above | {real})
+
+
+def _check_keys(spec: SourceSpec, files: list[InputFile]) -> None:
+    for key, formats in _FORMATS_OF_KEY.items():
+        given = getattr(spec, key) != SourceSpec.model_fields[key].default
+        if given and formats.isdisjoint(file.format for file in files):
+            raise DataError(
+                f"`{key}` is for {', '.join(sorted(formats))} files, and {spec.path} has none. "
+                "Remove it, or set `format`."
+            )
+
+
+def _by_file(files: list[InputFile]) -> dict[str, list[InputFile]]:
+    """Parts are named by path below the folder that all share, without suffixes if that will do."""
+    paths = [Path(os.path.normpath(file.name)) for file in files]
+    shared = os.path.commonpath([path.parent for path in paths])
+    names = [str(stem_of(path).relative_to(shared)) for path in paths]
+    if len(set(names)) < len(names):
+        names = [str(path.relative_to(shared)) for path in paths]
+    return {name: [file] for name, file in zip(names, files, strict=True)}
 
 
 def _data_among(paths: list[Path]) -> list[Path]:

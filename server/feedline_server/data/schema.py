@@ -14,7 +14,9 @@ from .errors import DataError
 _CASTS = {
     **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
     **{name: name for name in ("float16", "float32", "float64", "bool", "string", "binary")},
-    **{"int": "int64", "float": "float64", "str": "string"},
+    "int": "int64",
+    "float": "float64",
+    "str": "string",
 }
 
 

@@ -107,6 +107,8 @@ class SourceSpec(Strict):
     delimiter: str | None = None
     encoding: Name | None = None
     header: bool | Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+    quoting: bool | None = None
+    skip_lines: Annotated[int, Field(ge=0)] = 0
     text_unit: TextUnit = "line"
     on_bad_record: Literal["error", "skip"] = "error"
 

@@ -5,22 +5,29 @@ from pathlib import Path
 
 from feedline_server.data.errors import DataError
 
-from . import jsonl, npy, parquet, saved, text
+from . import arrow, jsonl, npy, parquet, table, text
 from .chunk import Chunk, InputFile, ReadOptions
+from .streams import COMPRESSED, open_input
 
-__all__ = ["Chunk", "InputFile", "ReadOptions", "format_of", "read"]
+__all__ = ["Chunk", "InputFile", "ReadOptions", "format_of", "open_input", "read", "stem_of"]
 
 _READERS: dict[str, Callable[[InputFile, ReadOptions], Iterator[Chunk]]] = {
-    "arrow": saved.read,
+    "arrow": arrow.read,
+    "csv": table.read,
+    "json": jsonl.read,
     "jsonl": jsonl.read,
     "npy": npy.read,
     "parquet": parquet.read,
     "text": text.read,
+    "tsv": table.read,
 }
 _SUFFIXES = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
-    ".json": "jsonl",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
     ".txt": "text",
     ".text": "text",
     ".md": "text",
@@ -28,17 +35,33 @@ _SUFFIXES = {
     ".pq": "parquet",
     ".npy": "npy",
     ".arrow": "arrow",
+    ".arrows": "arrow",
+    ".feather": "arrow",
+    ".ipc": "arrow",
 }
 
 
+def _uncompressed(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+
+
+def stem_of(path: Path) -> Path:
+    """The path without the suffixes of its format and compression."""
+    path = _uncompressed(path)
+    return path.with_suffix("") if path.suffix.lower() in _SUFFIXES else path
+
+
 def format_of(path: Path) -> str:
-    if found := _SUFFIXES.get(path.suffix.lower()):
+    if found := _SUFFIXES.get(_uncompressed(path).suffix.lower()):
         return found
     raise DataError(
-        f"{path} is not of a known format ({', '.join(_SUFFIXES)}). Convert or rename it, or "
+        f"{path} is not of a known format ({', '.join(_SUFFIXES)}). Set `format`, or "
         "leave it out by giving `path` a glob such as folder/*.jsonl."
     )
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
-    return _READERS[file.format](file, options)
+    for chunk in _READERS[file.format](file, options):
+        yield chunk
+        if file.start_only and len(chunk.rows):
+            return

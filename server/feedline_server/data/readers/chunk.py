@@ -1,8 +1,9 @@
 """What every reader takes and gives."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from feedline_server.data.errors import DataError
+from feedline_server.data.schema import cast, plain
 from feedline_server.data.spec import TextUnit
+
+from .limits import MAX_DEPTH, MAX_RECORD, TOO_DEEP, too_large
 
 CHUNK_BYTES = 2 << 20
 CHUNK_ROWS = 16_384
@@ -25,6 +29,8 @@ class InputFile:
     """The path with its links resolved."""
     format: str
     size: int
+    start_only: bool = False
+    """Whether only its first chunk of records is read, for a dry run."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,16 @@ class ReadOptions:
     columns: tuple[str, ...] | None = None
     """Those that will be used (None: all). A reader may leave out the others."""
     text_unit: TextUnit = "line"
+    delimiter: str | None = None
+    encoding: str | None = None
+    header: bool | tuple[str, ...] | None = None
+    quoting: bool | None = None
+    skip_lines: int = 0
+    skip_bad: bool = False
+
+    @property
+    def has_header(self) -> bool:
+        return self.header is None or self.header is True
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,27 @@ class Chunk:
     """About how many bytes of the file lie behind."""
     lines: Sequence[int] | None = None
     skipped: Mapping[str, int] = field(default_factory=dict)
+    """What the reader left out since the chunk before, by reason."""
+    tally: Counter[str] | None = None
+    """Where bad records are counted. With none, one is an error."""
+
+    def reject(self, index: int, cause: str) -> None:
+        """Count a bad record, which the caller then leaves out, or raise."""
+        if self.tally is None:
+            raise self.error(index, f"{cause} Or set `on_bad_record: skip`.")
+        self.tally["bad"] += 1
+
+    def take(self, kept: Sequence[int]) -> "Chunk":
+        """The records at these rising indexes."""
+        if len(kept) == len(self.rows):
+            return self
+        indexes = np.array(kept, np.int64)
+        columns = {
+            name: [held[i] for i in kept] if isinstance(held, list) else held.take(indexes)
+            for name, held in self.columns.items()
+        }
+        lines = self.lines and [self.lines[index] for index in kept]
+        return replace(self, columns=columns, rows=self.rows[indexes], lines=lines)
 
     def error(self, index: int, cause: str) -> DataError:
         place = f"row {self.rows[index]}" if self.lines is None else f"line {self.lines[index]}"
@@ -73,7 +110,8 @@ class Chunk:
         raise self.error(
             index,
             f"column {name!r} holds {column[index]!r:.60}{beside}. A column needs one type "
-            "(null for a missing value), valid Unicode and integers within 64 bits.",
+            "(null for a missing value), valid Unicode and integers within 64 bits. "
+            "Correct it, or cast the column with `columns`.",
         )
 
 
@@ -107,12 +145,24 @@ def from_batches(file: InputFile, batches: Iterable[tuple[pa.RecordBatch, int]])
     for batch, done in batches:
         if len(set(batch.schema.names)) < batch.num_columns:
             raise DataError(f"{file.name} has two columns of one name. Rename one.")
+        if _depth(pa.struct(batch.schema)) > MAX_DEPTH:
+            raise DataError(f"{file.name}: {TOO_DEEP}")
+        if batch.num_rows and batch.nbytes > batch.num_rows * MAX_RECORD:
+            raise too_large(f"{file.name}, from row {row} on")
         step = rows_per_chunk(batch.num_rows, batch.nbytes)
         for start in range(0, batch.num_rows, step):
             part = batch.slice(start, step)
-            columns = dict(zip(part.schema.names, part.columns, strict=True))
+            columns = dict(zip(part.schema.names, map(_decoded, part.columns), strict=True))
             yield Chunk(file.name, columns, np.arange(row, row + len(part), dtype=np.int64), done)
             row += len(part)
+
+
+def _depth(kind: pa.DataType) -> int:
+    return max((1 + _depth(kind.field(i).type) for i in range(kind.num_fields)), default=0)
+
+
+def _decoded(array: pa.Array) -> pa.Array:
+    return cast(array, plain(array.type))
 
 
 def rows_per_chunk(rows: int, size: int) -> int:

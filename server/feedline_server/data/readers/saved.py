@@ -1,18 +1,12 @@
 """Folders written by `save_to_disk` of Hugging Face datasets: Arrow streams and a list of them."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from feedline_server.data.errors import DataError
 from feedline_server.data.spec import suggest
-
-from .chunk import Chunk, InputFile, ReadOptions, from_batches
-
-_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def is_saved(folder: Path) -> bool:
@@ -21,46 +15,39 @@ def is_saved(folder: Path) -> bool:
     )
 
 
+def splits(folder: Path, confine: Callable[[Path], Path]) -> list[str] | None:
+    """The splits of a DatasetDict; None for anything else."""
+    if not (folder / "dataset_dict.json").is_file():
+        return None
+    return _listed(confine(folder / "dataset_dict.json"), lambda state: state["splits"])
+
+
 def data_files(folder: Path, split: str | None, confine: Callable[[Path], Path]) -> list[Path]:
     """The files of a Dataset, or of one split of a DatasetDict, without `map`'s leftovers."""
+    if (choices := splits(folder, confine)) is not None:
+        folder /= _choose(folder, split, choices)
+    elif split is not None:
+        raise DataError(f"{folder} is a single Dataset, which has no splits. Remove `split`.")
+    state = confine(folder / "state.json")
+    names = _listed(state, lambda state: [entry["filename"] for entry in state["_data_files"]])
+    return [folder / name for name in names]
 
-    def load(path: Path) -> Any:
-        return json.loads(confine(path).read_bytes())
 
+def _listed(path: Path, pick: Callable[[Any], Any]) -> list[str]:
     try:
-        if (folder / "dataset_dict.json").is_file():
-            folder /= _choose(folder, split, load(folder / "dataset_dict.json")["splits"])
-        elif split is not None:
-            raise DataError(f"{folder} is a single Dataset, which has no splits. Remove `split`.")
-        return [folder / entry["filename"] for entry in load(folder / "state.json")["_data_files"]]
+        return [str(name) for name in pick(json.loads(path.read_bytes()))]
     except (ValueError, KeyError, TypeError) as error:
-        raise DataError(f"{folder} has a damaged list of files. Save the dataset again.") from error
+        raise DataError(f"{path} has a damaged list of files. Save the dataset again.") from error
 
 
 def _choose(folder: Path, split: str | None, splits: list[str]) -> str:
     if split is None and len(splits) == 1:
         return splits[0]
     if split is None:
-        raise DataError(f"{folder} has the splits {', '.join(splits)}. Choose one with `split`.")
+        raise DataError(
+            f"{folder} has the splits {', '.join(splits)}. Choose one with `split`, "
+            "or take them all with `expand: split`."
+        )
     if split not in splits:
         raise DataError(f"{folder} has no split {split!r}. {suggest(split, splits)}")
     return split
-
-
-def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
-    try:
-        with pa.memory_map(str(file.path)) as stream:
-            # Arrow reads a stream that was cut between two batches as a shorter one.
-            if stream.read_at(8, max(file.size - 8, 0)) != _END_OF_STREAM:
-                raise pa.ArrowInvalid("its end marker is missing")
-            yield from from_batches(file, _batches(stream))
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(
-            f"{file.name} is not a whole Arrow stream ({error}). Copy or save the dataset again."
-        ) from error
-
-
-def _batches(stream: pa.NativeFile) -> Iterator[tuple[pa.RecordBatch, int]]:
-    for batch in pa.ipc.open_stream(stream):
-        batch.validate(full=True)
-        yield batch, stream.tell()

@@ -1,44 +1,52 @@
 """Plain text, as one column `text`: a record for each line, each paragraph or the whole file."""
 
 from collections.abc import Iterator
-
-import numpy as np
+from io import StringIO
+from itertools import groupby
 
 from .chunk import Chunk, InputFile, ReadOptions
-from .lines import read_lines
+from .limits import MAX_RECORD, too_large
+from .lines import Entry, TextFile, open_text
+
+_Units = Iterator[tuple[int, str]]
 
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
-    """A blank record is counted and left out; it keeps its row, so rows follow the lines."""
     units = {"line": _lines, "paragraph": _paragraphs, "file": _whole}[options.text_unit]
-    row = 0
-    for texts, done in units(file):
-        kept = [index for index, text in enumerate(texts) if text.strip()]
-        columns = {"text": [texts[index] for index in kept]}
-        rows = row + np.array(kept, np.int64)
-        yield Chunk(file.name, columns, rows, done, skipped={"empty": len(texts) - len(kept)})
-        row += len(texts)
+    with open_text(file, options) as text:
+        yield from text.chunks(_entries(text, units(text)))
 
 
-def _lines(file: InputFile) -> Iterator[tuple[list[str], int]]:
-    for _, lines, done in read_lines(file):
-        yield [line.removesuffix("\n") for line in lines], done
+def _entries(text: TextFile, units: _Units) -> Iterator[Entry]:
+    """A blank record is counted and left out; it keeps its row, so rows follow the lines."""
+    for number, unit in units:
+        if not unit or unit.isspace():
+            text.skipped["empty"] += 1
+            yield number, len(unit) + 1, None
+        else:
+            yield number, len(unit), {"text": unit} if text.decoded(number, unit) else None
 
 
-def _paragraphs(file: InputFile) -> Iterator[tuple[list[str], int]]:
-    paragraph: list[str] = []
-    for lines, done in _lines(file):
-        finished = []
-        for line in lines:
-            if line.strip():
-                paragraph.append(line)
-            elif paragraph:
-                finished.append("\n".join(paragraph))
-                paragraph = []
-        yield finished, done
-    if paragraph:
-        yield ["\n".join(paragraph)], file.size
+def _lines(text: TextFile) -> _Units:
+    return ((number, line.removesuffix("\n")) for number, line in text.lines())
 
 
-def _whole(file: InputFile) -> Iterator[tuple[list[str], int]]:
-    yield ["".join(line for _, lines, _ in read_lines(file) for line in lines)], file.size
+def _paragraphs(text: TextFile) -> _Units:
+    for blank, lines in groupby(text.lines(), lambda numbered: numbered[1].isspace()):
+        if not blank:
+            number, paragraph = _join(text, lines)
+            yield number, paragraph.removesuffix("\n")
+
+
+def _whole(text: TextFile) -> _Units:
+    yield _join(text, text.lines())
+
+
+def _join(text: TextFile, lines: _Units) -> tuple[int, str]:
+    joined, first = StringIO(), 0
+    for number, line in lines:
+        first = first or number
+        joined.write(line)
+        if joined.tell() > MAX_RECORD:
+            raise too_large(text.place(first))
+    return first, joined.getvalue()
