@@ -182,7 +182,7 @@ def test_a_cut_json_array_never_gives_fewer_rows(tmp_path):
     ],
 )
 def test_a_bad_record_is_an_error_or_is_counted(bench, name, good, bad):
-    source = {"path": bench.write(name, "\n".join([good, good, bad, good, good]))}
+    source = {"path": bench.write(name, f"{good}\n{good}\n{bad}\n{good}\n{good}")}
     source |= {"header": False} if name == "a.csv" else {}
     with pytest.raises(DataError, match=f"{name}, line 3: "):
         bench.open(source)

@@ -25,6 +25,7 @@ from .tokenizing import open_tokenizer
 Report = Callable[[int], None]
 """Told how many bytes of a task are done."""
 
+MAX_GROUPS = 10_000
 _ENCODERS = 2  # one batch is in the tokenizer's threads while another's ids are collected
 _Columns = dict[str, pa.Array]
 
@@ -84,6 +85,11 @@ def _write(cache: Cache, file: InputFile, recipe: Recipe, folder: Path, report: 
             tokens += len(columns[IDS].values)
         if recipe.group:
             groups.update(columns[GROUP].to_pylist())
+        if len(groups) > MAX_GROUPS:
+            raise DataError(
+                f"column {recipe.group!r} of {file.name} has more values than the limit of "
+                f"{MAX_GROUPS} for `expand`. Name another column, or keep some with `where`."
+            )
     meta = {"tokens": tokens, "skipped": +records.skipped, "absent": records.absent}
     return writer.finish() | meta | ({"groups": groups} if recipe.group else {})
 

@@ -27,13 +27,14 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
 def _batches(file: InputFile, raw: BinaryIO) -> Iterator[pa.RecordBatch]:
     if raw.read(len(_FILE_MARK)) == _FILE_MARK:
         reader = pa.ipc.open_file(raw, options=pa.ipc.IpcReadOptions(use_threads=False))
-        return map(reader.get_batch, range(reader.num_record_batches))
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+        return
     # Arrow reads a stream that was cut between two batches as a shorter one.
     raw.seek(max(file.size - len(_END_OF_STREAM), 0))
     if raw.read() != _END_OF_STREAM:
         raise pa.ArrowInvalid("its end marker is missing")
     raw.seek(0)
-    return iter(pa.ipc.open_stream(raw))
+    yield from pa.ipc.open_stream(raw)
 
 
 def _checked(

@@ -129,7 +129,7 @@ def _detect(file: InputFile, head: bytes, given: str | None) -> str:
     for mark, encoding in _MARKS.items():
         if head.startswith(mark):
             return encoding
-    if given is None and b"\0" in head:
+    if given is None and head.count(0) > 1:
         raise DataError(
             f"{file.name} starts with zero bytes: it is binary, or UTF-16 without a byte-order "
             "mark. Set `format`, or `encoding: utf-16-le` or `utf-16-be`."

@@ -37,7 +37,8 @@ def sniff(file: InputFile, options: ReadOptions) -> tuple[Dialect, int]:
 
 
 def _sample(file: InputFile, options: ReadOptions) -> _Sample:
-    sample, size = [], 0
+    sample: _Sample = []
+    size = 0
     with open_text(file, options, keep_line_ends=True) as text:
         for number, line in text.lines():
             if sample or not line.isspace():
