@@ -12,6 +12,7 @@ from feedline.errors import (
 )
 from feedline.frames import BatchInfo
 from feedline.loader import Loader
+from feedline.outlook import Outlook
 
 __all__ = [
     "AccessError",
@@ -22,6 +23,7 @@ __all__ = [
     "InvalidError",
     "Loader",
     "NotFoundError",
+    "Outlook",
     "StaleError",
     "UnavailableError",
 ]

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline import grid
+from feedline.errors import InvalidError
 from feedline.v1 import feedline_pb2 as pb
+from feedline.wire import payload_prefix, split_reply
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,14 @@ class Frame:
     ) -> None:
         self.rows = list(header.rows)
         self.start, self.stop = header.first_step, header.first_step + len(self.rows)
-        self.history, self.epoch = header.history, header.epoch
+        self.history, self.epoch, self.seed = header.history, header.epoch, header.seed
+        self.fields, self._payload = fields, payload
         self.source_names = list(header.source_names) or names
         self._header, self._first_rows = header, [0, *accumulate(self.rows)]
         makers: dict[str, Callable[[int, range], Any]] = {}
+        self._grid = None
         if header.HasField("grid"):
-            tokens = grid.Grid(header.grid, self.rows, payload, header.valid)
+            tokens = self._grid = grid.Grid(header.grid, self.rows, payload, header.valid)
             makers |= {name: getattr(tokens, name) for name in grid.FIELDS}
         if not makers.keys() >= set(fields):
             from feedline.columns import read_columns  # Token jobs need not pay for Arrow.
@@ -51,6 +55,39 @@ class Frame:
     def batch(self, step: int, rows: range) -> dict[str, Any]:
         """Return some rows of a step, in arrays and lists of their own."""
         return {name: make(step - self.start, rows) for name, make in self._makers}
+
+    def flat_batch(self, step: int, rows: range) -> dict[str, Any]:
+        """Return some rows of a step with their tokens in one row."""
+        if not self.fields:
+            return {}
+        if self._grid is None or not self._header.grid.pieces:
+            raise InvalidError(
+                "flatten needs a job in a token mode, and labels or position_ids among the fields."
+            )
+        index = step - self.start
+        extras = {n: make(index, rows) for n, make in self._makers if n not in grid.FIELDS}
+        flat = self._grid.flattened(index, rows) | extras
+        return {
+            n: value for n, value in flat.items() if n in self.fields or n not in grid.FIELDS[:2]
+        }
+
+    def begins_epoch(self, step: int) -> bool:
+        """Tell whether a step is an epoch's first, unless a change there says otherwise."""
+        return (step - self.epoch.start) % self.epoch.length == 0
+
+    def to_bytes(self) -> bytes:
+        """Return the frame as a reply that depends on no other."""
+        reply = pb.ReadReply(frame=self._header)
+        reply.frame.source_names[:] = self.source_names
+        return b"".join(
+            [payload_prefix(len(self._payload)), self._payload, reply.SerializeToString()]
+        )
+
+    @classmethod
+    def from_bytes(cls, data: bytes, fields: Sequence[str]) -> "Frame":
+        """Read what `to_bytes` gave."""
+        reply, payload = split_reply(data)
+        return cls(reply.frame, payload, fields, ())
 
     def info(self, step: int, rows: range) -> BatchInfo:
         """Describe some rows of a step."""

@@ -78,6 +78,22 @@ class Grid:
         lengths = self._lengths[first + rows.start : first + rows.stop, None]
         return (np.arange(self._widths[step], dtype=np.int32) < lengths).astype(np.int64)
 
+    def flattened(self, step: int, rows: range) -> dict[str, Any]:
+        """Return the rows as one, without padding, and with bounds for flash attention."""
+        real = self.attention_mask(step, rows).astype(bool)
+        positions = self.position_ids(step, rows)[real]
+        bounds = np.append(np.flatnonzero(positions == 0), len(positions)).astype(np.int32)
+        longest = int(np.diff(bounds).max())
+        return {
+            "input_ids": self.input_ids(step, rows)[real][None],
+            "labels": self.labels(step, rows)[real][None],
+            "position_ids": positions[None],
+            "cu_seq_lens_q": bounds,
+            "cu_seq_lens_k": bounds.copy(),
+            "max_length_q": longest,
+            "max_length_k": longest,
+        }
+
     def _cut(self, cells: NDArray[Any], step: int, rows: range) -> NDArray[Any]:
         width = self._widths[step]
         start = self._cells[step] + rows.start * width

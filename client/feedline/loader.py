@@ -1,5 +1,6 @@
 """The iterator that a training loop reads."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -9,13 +10,16 @@ from feedline import checkpoint, placement
 from feedline.errors import FeedlineError, InvalidError
 from feedline.frames import BatchInfo, Frame
 from feedline.link import Link
-from feedline.output import Batch, converter
+from feedline.mesh import MeshPlace
+from feedline.outlook import Outlook
+from feedline.output import Batch, Output, Part, Transform
 from feedline.reader import Reader
 from feedline.v1 import feedline_pb2 as pb
 from feedline.wire import to_json
 
 _PREFETCH_BYTES = 16 << 20
 _FAREWELL_SECONDS = 2.0
+_STEPS_AHEAD = 2
 
 
 class Loader:
@@ -30,6 +34,10 @@ class Loader:
         observe: Read beside a training run, and move nothing.
         format: Whether numbers come as `torch` tensors or `numpy` arrays.
         fields: The keys wanted. With none, empty batches come in lockstep with the other ranks.
+        micro_batches: Yield each step's slice in this many parts, for gradient accumulation.
+        flatten: Join a batch's tokens into one row, with `cu_seq_lens` for flash attention.
+        transform: A function of a batch and a NumPy generator that is seeded by step and rank.
+        device: Where to copy the tensors. The copy and the transform run ahead of the loop.
         split: With `eval`, each iteration gives every held-out sample once, and moves nothing.
         sources: The sources to evaluate on. The default is all the job's initial ones.
         timeout: The seconds without progress after which it raises.
@@ -46,6 +54,10 @@ class Loader:
         observe: bool = False,
         format: Literal["torch", "numpy"] = "torch",
         fields: Sequence[str] | None = None,
+        micro_batches: int = 1,
+        flatten: bool = False,
+        transform: Transform | None = None,
+        device: Any = None,
         split: Literal["train", "eval"] = "train",
         sources: Sequence[str] | None = None,
         timeout: float = 300,
@@ -75,26 +87,91 @@ class Loader:
         )
         if start_step is not None:
             self._request.start.CopyFrom(_at("start_step", start_step))
-        self._convert = converter(format)
-        self._last: tuple[Frame, int, range] | None = None
+        self._output = Output(format, flatten, transform, device)
+        self._pending: deque[Part] = deque()
+        """What is left of a step that has been begun."""
+        self._last: Part | None = None
+        self._group: Any = None
         self._closed = False
+        self.micro_batches = micro_batches
+
+    @classmethod
+    def from_mesh(
+        cls,
+        address: str,
+        job: str,
+        mesh: Any,
+        *,
+        data_dims: Sequence[str] | None = None,
+        pipeline_dim: str | None = None,
+        broadcast: bool = False,
+        **options: Any,
+    ) -> "Loader":
+        """Return the loader for this process's place in a torch DeviceMesh.
+
+        Tensor and context parallel peers get the same batches, and inner pipeline stages empty
+        ones. With `broadcast`, one process among such peers reads for all of them.
+        """
+        if given := options.keys() & {"rank", "world_size"}:
+            raise InvalidError(f"The mesh gives the {given.pop()}. Leave it out.")
+        place = MeshPlace.of(mesh, data_dims, pipeline_dim)
+        if place.is_inner_stage:
+            options["fields"] = []
+        loader = cls(address, job, rank=place.rank, world_size=place.world_size, **options)
+        if broadcast:
+            loader._group = place.peer_group()
+        return loader
 
     @cached_property
     def _reader(self) -> Reader:
         # Not before it is needed: torch.distributed may start after the loader is made.
         placement.check_not_in_a_worker()
         self._request.rank, self._request.world_size = placement.find_rank(*self._given_rank)
-        return Reader(self._link, self._request, self._timeout)
+        if self._group is None:
+            return Reader(self._link, self._request, self._timeout)
+        from feedline.relay import Relay
+
+        return Relay(self._link, self._request, self._timeout, self._group)
+
+    @property
+    def rank(self) -> int:
+        """The data-parallel rank."""
+        return self._reader.rank
+
+    @property
+    def world_size(self) -> int:
+        """The number of data-parallel ranks."""
+        return self._reader.world_size
+
+    @property
+    def micro_batches(self) -> int:
+        """The parts in which each step's slice is yielded. It can be set between steps."""
+        return self._micro_batches
+
+    @micro_batches.setter
+    def micro_batches(self, parts: int) -> None:
+        self._check_between_steps("Setting micro_batches")
+        self._micro_batches = placement.whole_number("micro_batches", parts, least=1)
+        self._divides = parts == 1
 
     @property
     def step(self) -> int:
-        """The next step to be yielded."""
-        return self._reader.step
+        """The next step to be yielded, or the one whose micro-batches are being yielded."""
+        return self._pending[0].step if self._pending else self._reader.step
 
     @property
     def last(self) -> BatchInfo | None:
         """About the batch last yielded."""
-        return self._last and self._last[0].info(*self._last[1:])
+        return self._last and self._last.frame.info(self._last.step, self._last.rows)
+
+    @property
+    def waited(self) -> float:
+        """The seconds that the loop has spent waiting for the server."""
+        return self._reader.waited
+
+    def outlook(self) -> Outlook:
+        """Ask the server about the job at the next step. This joins no run."""
+        return Outlook.of(self._reader.describe())
 
     def __iter__(self) -> "Loader":
         if self.split == "eval":
@@ -102,38 +179,45 @@ class Loader:
         return self
 
     def __next__(self) -> Batch:
-        if self._closed:
-            raise InvalidError("This Loader is closed. Make a new one.")
-        taken = self._reader.take()
-        if taken is None:
-            raise StopIteration
-        frame, step = taken
-        rows = range(frame.rows[step - frame.start])
-        self._last = frame, step, rows
-        return self._convert(frame.batch(step, rows))
+        pending, output = self._pending, self._output
+        if not pending:
+            self._check_open()
+            if not self._divides:
+                self.outlook().check_divides(self.world_size, self._micro_batches)
+                self._divides = True
+            if (taken := self._reader.take()) is None:
+                raise StopIteration
+            pending += self._parts(*taken)
+        if output.works_ahead:
+            part, *upcoming = pending
+            for frame, step in self._reader.upcoming(_STEPS_AHEAD):
+                upcoming += self._parts(frame, step)
+            batch = output.finished(part, upcoming, self.rank)
+        else:
+            batch = output.plain(pending[0])
+        self._last = pending.popleft()
+        return batch
 
     def epoch(self) -> Iterator[Batch]:
         """Yield the batches up to the end of the current epoch."""
         for batch in self:
             assert self._last is not None
-            frame, step, _ = self._last
+            (frame, step, _), whole = self._last, not self._pending
             yield batch
-            if (step + 1 - frame.epoch.start) % frame.epoch.length == 0:
-                return
-            # A change to a length that the epoch already has ends it, as only the next step tells.
-            upcoming = self._reader.peek()
-            if upcoming and upcoming.epoch.start == step + 1:
+            # A change at the next step may have cut the epoch short, which only its frame tells.
+            if whole and (frame.begins_epoch(step + 1) or self._reader.begins_epoch()):
                 return
 
     def __len__(self) -> int:
         """Return the number of batches in an epoch, or in the evaluation."""
-        return self._reader.describe().epoch.length
+        return self.outlook().steps_per_epoch * self._micro_batches
 
     def __bool__(self) -> bool:
         return True
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch yielded. It is the same on every rank."""
+        self._check_between_steps("state_dict()")
         position = self._reader.position()
         return checkpoint.write_state(position, self._reader.calls(position.step))
 
@@ -141,11 +225,11 @@ class Loader:
         """Go on from a checkpoint, at any world size. One of a job that differs is refused."""
         position, calls = checkpoint.read_state(state)
         self._reader.describe(position)
-        self._reader.move(position, calls)
+        self._move(position, calls)
 
     def seek(self, step: int) -> None:
         """Go on from any step."""
-        self._reader.move(_at("step", step))
+        self._move(_at("step", step))
 
     def change(
         self,
@@ -158,15 +242,15 @@ class Loader:
         It takes the keys of `POST /v1/jobs/{job}/changes` but `step`, waits while new data is
         prepared, and returns that route's answer.
         """
-        if self._closed:
-            raise InvalidError("This Loader is closed. Make a new one.")
+        self._check_open()
+        self._check_between_steps("change()")
         return self._reader.change(
             to_json({"weights": weights, "sources": sources or {}, **change})
         )
 
     def close(self) -> None:
         """Count the last batch as trained on, and return once the server has stored that."""
-        self._close(finished=True)
+        self._close(finished=not self._pending)
 
     def __enter__(self) -> "Loader":
         return self
@@ -180,8 +264,30 @@ class Loader:
 
     def _close(self, *, finished: bool, timeout: float | None = None) -> None:
         self._closed = True
+        self._pending.clear()
+        self._output.close()
         if "_reader" in vars(self):
             self._reader.leave(finished=finished, timeout=timeout)
+
+    def _parts(self, frame: Frame, step: int) -> list[Part]:
+        rows = frame.rows[step - frame.start]
+        size = rows // self._micro_batches
+        return [Part(frame, step, range(first, first + size)) for first in range(0, rows, size)]
+
+    def _move(self, position: pb.Position, calls: int = 0) -> None:
+        self._reader.move(position, calls)
+        self._pending.clear()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InvalidError("This Loader is closed. Make a new one.")
+
+    def _check_between_steps(self, action: str) -> None:
+        if self._pending:
+            raise InvalidError(
+                f"{action} needs a whole step, and {len(self._pending)} micro-batch(es) of step "
+                f"{self.step} are yet to be yielded. Call it after the step's last one."
+            )
 
     def __reduce__(self) -> Any:
         raise InvalidError(placement.IN_A_WORKER)

@@ -1,30 +1,97 @@
-"""What is done to a batch of NumPy arrays before the loop gets it."""
+"""From a part of a frame to what the loop gets: a format, a transform, a device."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.errors import InvalidError
+from feedline.devices import Copier
+from feedline.errors import FeedlineError, InvalidError
+from feedline.frames import Frame
 
 Batch = dict[str, Any]
+Transform = Callable[[Batch, "np.random.Generator"], Batch]
 
 
-def converter(format: str) -> Callable[[Batch], Batch]:
-    """Return the function that puts a batch into a format, in place."""
-    if format == "numpy":
-        return lambda batch: batch
-    if format != "torch":
-        raise InvalidError(f"format must be 'torch' or 'numpy', not {format!r}.")
+class Part(NamedTuple):
+    """One batch's worth of a frame: a rank's rows of a step, or a micro-batch of them."""
+
+    frame: Frame
+    step: int
+    rows: range
+
+
+class Output:
+    """Makes batches. Each is a function of its part alone, so it may be made ahead, or twice."""
+
+    def __init__(
+        self, format: str, flatten: bool, transform: Transform | None, device: Any
+    ) -> None:
+        if format not in ("torch", "numpy"):
+            raise InvalidError(f"format must be 'torch' or 'numpy', not {format!r}.")
+        if device is not None and format != "torch":
+            raise InvalidError("device needs format='torch'.")
+        if transform is not None and not callable(transform):
+            raise InvalidError("transform must be a function of a batch and a NumPy generator.")
+        self._tensor = _from_numpy() if format == "torch" else None
+        self._flatten, self._transform = flatten, transform
+        self._copier = None if device is None else Copier(device)
+        self.works_ahead = transform is not None or device is not None
+        self._ahead: dict[Part, Future[Callable[[], Batch]]] = {}
+        self._thread = ThreadPoolExecutor(1, "feedline-output")
+
+    def plain(self, part: Part) -> Batch:
+        """Return a batch as it comes, before any transform."""
+        frame, step, rows = part
+        batch = frame.flat_batch(step, rows) if self._flatten else frame.batch(step, rows)
+        if self._tensor:
+            for name, value in batch.items():
+                if isinstance(value, np.ndarray):
+                    batch[name] = self._tensor(value)
+        return batch
+
+    def finished(self, part: Part, upcoming: Sequence[Part], rank: int) -> Batch:
+        """Return a batch that is transformed and on its device, and start on those after it."""
+        ahead = {
+            each: self._ahead.pop(each)
+            if each in self._ahead
+            else self._thread.submit(self._finish, each, rank)
+            for each in (part, *upcoming)
+        }
+        self._drop_ahead()
+        own, self._ahead = ahead.pop(part), ahead
+        return own.result()()
+
+    def close(self) -> None:
+        """Stop working ahead."""
+        self._drop_ahead()
+        self._thread.shutdown(wait=False)
+
+    def _drop_ahead(self) -> None:
+        for future in self._ahead.values():
+            future.cancel()
+        self._ahead = {}
+
+    def _finish(self, part: Part, rank: int) -> Callable[[], Batch]:
+        batch = self.plain(part)
+        if self._transform and batch:
+            seeds = np.random.SeedSequence(
+                part.frame.seed, spawn_key=(rank, part.rows.start, part.step)
+            )
+            try:
+                batch = self._transform(batch, np.random.Generator(np.random.PCG64(seeds)))
+            except Exception as error:  # StopIteration too, which would pass for the data's end.
+                raise FeedlineError(f"transform failed at step {part.step}: {error!r}") from error
+            if batch is None:
+                raise InvalidError("transform returned None. Make it return the batch.")
+        return self._copier.start(batch) if self._copier else lambda: batch
+
+
+def _from_numpy() -> Callable[[Any], Any]:
     try:
         from torch import from_numpy
     except ImportError:
         raise InvalidError("torch is not installed. Install it, or pass format='numpy'.") from None
-
-    def to_torch(batch: Batch) -> Batch:
-        for name, value in batch.items():
-            if isinstance(value, np.ndarray):
-                batch[name] = from_numpy(value)
-        return batch
-
-    return to_torch
+    convert: Callable[[Any], Any] = from_numpy
+    return convert

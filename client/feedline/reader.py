@@ -17,6 +17,7 @@ class Reader:
 
     def __init__(self, link: Link, request: pb.Open, timeout: float) -> None:
         self._link, self._request, self._timeout = link, request, timeout
+        self.rank, self.world_size = request.rank, request.world_size
         self._stream: Stream | None = None
         self._forks = placement.forks
         self._calls_at = 0, 0
@@ -78,9 +79,14 @@ class Reader:
         self._ended = True
         return None
 
-    def peek(self) -> Frame | None:
-        """Return the next step's frame, if this reader is in a run and the job goes on."""
-        return self._join().peek() if self._stream else None
+    def begins_epoch(self) -> bool:
+        """Tell whether the next step is an epoch's first, while this reader is in a run."""
+        frame = self._join().peek() if self._stream else None
+        return frame is not None and frame.begins_epoch(self.step)
+
+    def upcoming(self, steps: int) -> list[tuple[Frame, int]]:
+        """Return some of the next steps, as far as they are at hand."""
+        return self._stream.upcoming(steps) if self._stream else []
 
     def move(self, position: pb.Position, calls: int = 0) -> None:
         """Leave the run, to go on from another position."""
@@ -90,15 +96,13 @@ class Reader:
         except ConflictError:
             if not told:  # Or moving is the very cure for the error that it has had.
                 raise
-        self._request.start.CopyFrom(position)
-        self._calls_at, self._fetched, self._ended = (position.step, calls), False, False
+        self._place(position, calls)
+        self._fetched = self._ended = False
 
     def change(self, change: str) -> dict[str, Any]:
         """Make a change that applies from the next step on."""
         if self._request.observe:
-            raise InvalidError(
-                "Only a training loader makes changes. Use feedline.Control."
-            )
+            raise InvalidError("Only a training loader makes changes. Use feedline.Control.")
         stream = self._join()
         request = pb.ChangeRequest(
             job=self._request.job,
@@ -141,6 +145,10 @@ class Reader:
                 position=position,
             )
             self._link.ask("Leave", request, pb.LeaveReply, timeout or self._timeout)
+
+    def _place(self, position: pb.Position, calls: int) -> None:
+        self._request.start.CopyFrom(position)
+        self._calls_at = position.step, calls
 
     def _join(self) -> Stream:
         placement.check_not_in_a_worker()

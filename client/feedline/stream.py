@@ -10,6 +10,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from feedline.errors import FeedlineError, StaleError, UnavailableError
@@ -86,6 +87,14 @@ class Stream:
         with self._lock:
             self.finished = self.step
             return self._frames[0] if self._frames or self._wait_for_frame() else None
+
+    def upcoming(self, steps: int) -> list[tuple[Frame, int]]:
+        """Return some of the next steps that have arrived. They may yet be dropped."""
+        with self._lock:
+            ahead = (
+                (f, step) for f in self._frames for step in range(max(f.start, self.step), f.stop)
+            )
+            return list(islice(ahead, steps))
 
     def position(self) -> pb.Position:
         """Return the next step to be handed out."""

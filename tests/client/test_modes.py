@@ -38,7 +38,9 @@ def test_pad_is_as_wide_as_the_steps_longest_row_on_every_rank(service):
 
 
 def test_binpack_keeps_documents_whole_and_apart(service):
-    job = service.job(mode="binpack", seq_len=9, batch_size=3, sources={"a": documents(service, [4] * 6)})
+    job = service.job(
+        mode="binpack", seq_len=9, batch_size=3, sources={"a": documents(service, [4] * 6)}
+    )
     with service.loader(job) as loader:
         batch = next(loader)
     assert batch["position_ids"].tolist() == [[0, 1, 2, 3, 0, 1, 2, 3, 0]] * 3
@@ -85,7 +87,9 @@ def test_an_evaluation_covers_every_bucket(service):
     source = documents(service, [2, 6] * 8) | {"eval_path": held}
     job = service.job(mode="bucket", buckets={4: 6, 8: 2}, batch_size=None, sources={"a": source})
     steps = [step for rank in evaluate(service, job, 2) for step in rank]
-    assert sorted(np.concatenate([b["input_ids"][last.valid, 0] for b, last in steps])) == [*range(1, 8)]
+    assert sorted(np.concatenate([b["input_ids"][last.valid, 0] for b, last in steps])) == [
+        *range(1, 8)
+    ]
 
 
 def test_each_iteration_evaluates_from_the_start(service):
@@ -108,7 +112,10 @@ def test_a_swap_does_not_move_the_evaluation(service):
     job = service.job({"a": 100, "b": 100}, eval_fraction=0.2)
     before = held_out(service, job)
     with service.loader(job) as loader:
-        new = {"a": {"path": service.rows("x", 100)}, "c": {"path": service.rows("c", 100), "weight": 1}}
+        new = {
+            "a": {"path": service.rows("x", 100)},
+            "c": {"path": service.rows("c", 100), "weight": 1},
+        }
         loader.change(sources=new)
     assert held_out(service, job) == before
     assert {row[0] for row in held_out(service, job, sources=["b", "c"])} == {"b", "c"}
@@ -123,13 +130,18 @@ def test_a_job_with_nothing_held_out_says_so(service):
 
 def test_an_expanded_source_is_weighed_as_a_whole_and_by_part(service):
     def languages(**counts):
-        records = [{"id": f"{k}{n}", "lang": k} for k, count in counts.items() for n in range(count)]
+        records = [
+            {"id": f"{k}{n}", "lang": k} for k, count in counts.items() for n in range(count)
+        ]
         return {"path": service.records(records), "expand": {"column": "lang"}, "columns": ["id"]}
 
     def weights():
         return {name: source["weight"] for name, source in service.status(job)["sources"].items()}
 
-    sources = {"web": languages(de=90, fr=10) | {"weight": 8}, "a": {"path": service.rows("a", 5), "weight": 2}}
+    sources = {
+        "web": languages(de=90, fr=10) | {"weight": 8},
+        "a": {"path": service.rows("a", 5), "weight": 2},
+    }
     job = service.job(temperature=2, sources=sources)
     assert weights() == pytest.approx({"web/de": 6, "web/fr": 2, "a": 2})
     service.reweight(job, web=4, a=1)

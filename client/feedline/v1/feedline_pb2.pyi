@@ -92,7 +92,14 @@ class Waiting(_message.Message):
     def __init__(self, reason: _Optional[str] = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("step", "generation", "identity", "history", "epoch", "fields", "batch_sizes", "end")
+    __slots__ = ("step", "generation", "identity", "history", "epoch", "fields", "batch_sizes", "end", "sources")
+    class SourcesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: SourceState
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[SourceState, _Mapping]] = ...) -> None: ...
     STEP_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
@@ -101,6 +108,7 @@ class Opened(_message.Message):
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZES_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
     step: int
     generation: int
     identity: str
@@ -109,7 +117,16 @@ class Opened(_message.Message):
     fields: _containers.RepeatedScalarFieldContainer[str]
     batch_sizes: _containers.RepeatedScalarFieldContainer[int]
     end: int
-    def __init__(self, step: _Optional[int] = ..., generation: _Optional[int] = ..., identity: _Optional[str] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., fields: _Optional[_Iterable[str]] = ..., batch_sizes: _Optional[_Iterable[int]] = ..., end: _Optional[int] = ...) -> None: ...
+    sources: _containers.MessageMap[str, SourceState]
+    def __init__(self, step: _Optional[int] = ..., generation: _Optional[int] = ..., identity: _Optional[str] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., fields: _Optional[_Iterable[str]] = ..., batch_sizes: _Optional[_Iterable[int]] = ..., end: _Optional[int] = ..., sources: _Optional[_Mapping[str, SourceState]] = ...) -> None: ...
+
+class SourceState(_message.Message):
+    __slots__ = ("share", "epochs")
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    share: float
+    epochs: float
+    def __init__(self, share: _Optional[float] = ..., epochs: _Optional[float] = ...) -> None: ...
 
 class Epoch(_message.Message):
     __slots__ = ("number", "start", "length")
@@ -122,7 +139,7 @@ class Epoch(_message.Message):
     def __init__(self, number: _Optional[int] = ..., start: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("first_step", "rows", "history", "epoch", "source_names", "sources", "labelled", "grid", "columns_offset", "valid")
+    __slots__ = ("first_step", "rows", "history", "epoch", "source_names", "sources", "labelled", "grid", "columns_offset", "valid", "seed")
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
@@ -133,6 +150,7 @@ class Frame(_message.Message):
     GRID_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_OFFSET_FIELD_NUMBER: _ClassVar[int]
     VALID_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
     first_step: int
     rows: _containers.RepeatedScalarFieldContainer[int]
     history: str
@@ -143,7 +161,8 @@ class Frame(_message.Message):
     grid: Grid
     columns_offset: int
     valid: bytes
-    def __init__(self, first_step: _Optional[int] = ..., rows: _Optional[_Iterable[int]] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., source_names: _Optional[_Iterable[str]] = ..., sources: _Optional[bytes] = ..., labelled: _Optional[_Iterable[int]] = ..., grid: _Optional[_Union[Grid, _Mapping]] = ..., columns_offset: _Optional[int] = ..., valid: _Optional[bytes] = ...) -> None: ...
+    seed: int
+    def __init__(self, first_step: _Optional[int] = ..., rows: _Optional[_Iterable[int]] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., source_names: _Optional[_Iterable[str]] = ..., sources: _Optional[bytes] = ..., labelled: _Optional[_Iterable[int]] = ..., grid: _Optional[_Union[Grid, _Mapping]] = ..., columns_offset: _Optional[int] = ..., valid: _Optional[bytes] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class Grid(_message.Message):
     __slots__ = ("id_bytes", "widths", "lengths", "pieces", "masked")

@@ -76,6 +76,10 @@ def write_reply(reply: Waiting | Opened | End | bytes) -> bytes:
         fields=reply.fields,
         batch_sizes=reply.batch_sizes,
         end=reply.end,
+        sources={
+            name: pb.SourceState(share=source.share, epochs=source.epochs)
+            for name, source in (reply.sources or {}).items()
+        },
     )
     return pb.ReadReply(opened=opened).SerializeToString()
 
@@ -90,6 +94,7 @@ def write_frame(frame: Frame) -> bytes:
         rows=frame.rows.tolist(),
         history=frame.history,
         epoch=_epoch(frame.epoch),
+        seed=frame.seed,
         source_names=frame.source_names,
         sources=frame.sources.astype("<u4").tobytes(),
         valid=None if frame.valid is None else frame.valid.tobytes(),

@@ -25,6 +25,7 @@ class Course(Protocol):
 
     contract: Contract
     rows: tuple[int, ...]
+    seed: int
 
     def end_by(self, step: int = FOREVER) -> int | None: ...
 
@@ -46,7 +47,8 @@ class Evaluation:
     """
 
     def __init__(self, plan: Plan, names: Sequence[str] | None) -> None:
-        self.contract, self.rows, self._plan = plan.contract, plan.rows, plan
+        self.contract, self.rows, self.seed = plan.contract, plan.rows, plan.seed
+        self._plan = plan
         self._pins = _held_out(plan, names)
         sources = [Source(n, pin.fingerprint, pin.sizes) for n, pin in sorted(self._pins.items())]
         self._pass = Pass(sources, self.rows)

@@ -25,6 +25,7 @@ class Frame:
     rows: Ints
     history: str
     epoch: Epoch
+    seed: int
     source_names: Sequence[str]
     sources: Ints
     valid: NDArray[np.bool_] | None
@@ -56,6 +57,7 @@ class Framer:
             rows=block.draws.rows[block.steps_of(steps)],
             history=course.history(steps.stop),
             epoch=course.epoch_at(steps.start),
+            seed=course.seed,
             source_names=self._new_names(block),
             sources=block.draws.source[rows],
             valid=None if valid is None else valid[rows],

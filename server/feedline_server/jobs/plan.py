@@ -8,7 +8,16 @@ from feedline_server.jobs.errors import Conflict, Stale
 from feedline_server.jobs.journal import Record
 from feedline_server.jobs.memo import FolderMemo
 from feedline_server.jobs.spec import MAX_DRAWS, MAX_STEP, digest
-from feedline_server.order import FOREVER, Calendar, Epoch, Rules, Source, Stage, Timeline
+from feedline_server.order import (
+    FOREVER,
+    Calendar,
+    Epoch,
+    Rules,
+    Source,
+    Stage,
+    Timeline,
+    derive_key,
+)
 
 Samples = RowSamples | TokenSamples
 
@@ -26,6 +35,7 @@ class Plan:
             )
         self.record, self.prepared, self.cache = record, prepared, cache
         self.contract, self.rows = prepared.contract, prepared.rows
+        self.seed = derive_key("readers", spec.seed)
         self.identity: Identity = earlier.identity if earlier else Identity(spec, prepared)
         self._opened: dict[str, Samples] = earlier._opened if earlier else {}
         timeline = earlier.timeline if earlier else self._first_timeline()

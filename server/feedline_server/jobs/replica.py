@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from feedline_server.data import Preparer
@@ -40,9 +39,7 @@ class Replica:
         job = await asyncio.to_thread(self._registry.get, request.job)
         async for waiting in _until_prepared(job):
             yield waiting
-        view = job.view
-        opened = await asyncio.to_thread(seating.describe, view, request)
-        yield replace(opened, end=await asyncio.to_thread((opened.evaluation or view.plan).end_by))
+        yield await asyncio.to_thread(seating.survey, job.view, request)
 
     async def read(
         self, request: Request, progress: AsyncIterator[Report], encode: Callable[[Frame], bytes]

@@ -135,13 +135,22 @@ def status(view: View) -> JobStatus:
         return report
     plan, end = view.plan, view.plan.end_by(runs.cursor)
     step = runs.cursor if end is None else end
-    stage, ledger = plan.timeline.stage_at(step), plan.timeline.ledger_at(step)
     report.state = "ready" if end is None else "finished"
     report.steps_per_epoch = plan.calendar.epoch_at(step).length
     report.steps = plan.calendar.end if end is None else end
-    for name, source in ledger.roster.sources.items():
-        report.sources[name] = _source_status(plan, stage, ledger, source, ended=end is not None)
+    report.sources = sources_at(plan, step)
     return report
+
+
+def sources_at(plan: Plan, step: int) -> dict[str, SourceStatus]:
+    """Describe the sources as of a step, or of the job's end if that comes first."""
+    end = plan.end_by(step)
+    step = step if end is None else end
+    stage, ledger = plan.timeline.stage_at(step), plan.timeline.ledger_at(step)
+    return {
+        name: _source_status(plan, stage, ledger, source, ended=end is not None)
+        for name, source in ledger.roster.sources.items()
+    }
 
 
 def _source_status(

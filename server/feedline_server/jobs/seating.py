@@ -1,6 +1,7 @@
 """Checking what a reader asks for, and giving it a place in the job."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from feedline_server.data import suggest
 from feedline_server.jobs.checkpoints import Position
@@ -8,6 +9,7 @@ from feedline_server.jobs.courses import Evaluation
 from feedline_server.jobs.errors import Conflict, Invalid, Stale
 from feedline_server.jobs.job import View
 from feedline_server.jobs.plan import Plan
+from feedline_server.jobs.reports import SourceStatus, sources_at
 from feedline_server.jobs.runs import Report, Seat
 from feedline_server.order import Epoch
 
@@ -38,6 +40,7 @@ class Opened:
     batch_sizes: tuple[int, ...]
     end: int | None = None
     evaluation: Evaluation | None = None
+    sources: Mapping[str, SourceStatus] | None = None
 
 
 def describe(view: View, request: Request, generation: int = 0) -> Opened:
@@ -56,6 +59,16 @@ def describe(view: View, request: Request, generation: int = 0) -> Opened:
     position = Position(step, plan.identity.text, plan.history(step))
     fields = _fields(plan, request.fields)
     return Opened(position, generation, plan.epoch_at(step), fields, plan.rows)
+
+
+def survey(view: View, request: Request) -> Opened:
+    """Describe a position fully, with what a stream would not want to wait for."""
+    opened = describe(view, request)
+    if opened.evaluation:
+        return opened
+    return replace(
+        opened, end=view.plan.end_by(), sources=sources_at(view.plan, opened.position.step)
+    )
 
 
 def join(view: View, request: Request, connection: str, arrived: float) -> Opened:

@@ -4,6 +4,7 @@ from feedline_server.order.calendar import Calendar, Epoch, Rescheduling
 from feedline_server.order.evaluation import Pass
 from feedline_server.order.ledger import Ledger
 from feedline_server.order.roster import Change, Roster, Source
+from feedline_server.order.shuffle import derive_key
 from feedline_server.order.stage import Draws, Rules, Stage
 from feedline_server.order.timeline import FOREVER, Memo, Timeline
 
@@ -26,4 +27,5 @@ __all__ = [
     "Source",
     "Stage",
     "Timeline",
+    "derive_key",
 ]
