@@ -62,7 +62,8 @@ BINARY_WRITERS = {
     "a.arrow": lambda rows: as_arrow(rows, pa.ipc.new_stream),
 }
 cells = st.text(st.sampled_from('a0 é,;|\t\r\n"\\\u2028😀'), max_size=8)
-string_rows = st.lists(st.fixed_dictionaries({"id": st.just("x"), "text": cells}), min_size=1)
+# A doubled quote shows that a TSV is quoted; without one, some files are ambiguous and refused.
+string_rows = st.lists(st.fixed_dictionaries({"id": st.just('x"'), "text": cells}), min_size=1)
 typed_rows = st.lists(
     st.fixed_dictionaries(
         {
