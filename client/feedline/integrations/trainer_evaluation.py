@@ -1,0 +1,118 @@
+"""An evaluation that counts each held-out sample once, and knows each source's loss."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from transformers import EvalPrediction
+from transformers.trainer_pt_utils import EvalLoopContainer, nested_numpify
+
+from feedline.errors import InvalidError
+from feedline.loader import Loader
+from feedline.output import Batch
+
+IGNORED = -100
+
+
+def labelled_tokens(batch: Batch) -> Any:
+    """Count a batch's labelled tokens. Return None if its labels are not of tokens."""
+    labels = batch.get("labels")
+    if torch.is_tensor(labels) and labels.ndim == 2 and not labels.is_floating_point():  # type: ignore[union-attr]
+        return (labels != IGNORED).sum()  # type: ignore[union-attr]
+    return None
+
+
+@dataclass
+class _Tally:
+    """What one rank has seen."""
+
+    rows: int = 0
+    losses: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    weights: dict[str, int] = field(default_factory=lambda: defaultdict(int))
+    outputs: list[tuple[Any, Any]] = field(default_factory=list)
+
+
+class Evaluation:
+    """One pass over an evaluation loader, as a Trainer's `eval_dataloader`.
+
+    A model gives one mean loss a batch, so batches are cut to hold one source and no filler, and
+    their losses are weighted by their labelled tokens. A forward pass may hold collectives, so a
+    rank with fewer such batches than another makes up the number with ones that are not counted.
+    """
+
+    def __init__(self, loader: Loader, batch_size: int, accelerator: Any) -> None:
+        self.loader, self._batch_size, self._accelerator = loader, batch_size, accelerator
+        self._tally = _Tally()
+        self._current: tuple[str, int, int] | None = None
+        """The source, rows and weight of the batch last yielded, if it counts."""
+
+    def __iter__(self) -> Iterator[Batch]:
+        for batch in self.loader:
+            if "cu_seq_lens_q" in batch:
+                raise InvalidError("The loss per source needs rows. Evaluate without flatten.")
+            groups = self._groups()
+            count = torch.tensor([len(groups)], device=self._accelerator.device)
+            most = int(self._accelerator.gather(count).max())
+            for source, rows in groups:
+                part = _rows_of(batch, rows)
+                tokens = labelled_tokens(part)
+                self._current = source, len(rows), len(rows) if tokens is None else int(tokens)
+                yield part
+            self._current = None
+            for _ in range(most - len(groups)):
+                part = _rows_of(batch, [0])
+                if labelled_tokens(part) is not None:
+                    part["labels"].fill_(IGNORED)
+                yield part
+
+    def record(self, loss: Any, logits: Any, labels: Any) -> None:
+        """Count what the model made of the batch last yielded."""
+        if self._current is None:
+            return
+        source, rows, weight = self._current
+        self._tally.rows += rows
+        if loss is not None and weight:
+            self._tally.losses[source] += float(loss) * weight
+            self._tally.weights[source] += weight
+        if logits is not None and labels is not None:
+            self._tally.outputs.append(nested_numpify((logits, labels)))
+
+    def finish(self, compute_metrics: Callable[..., Any] | None) -> tuple[dict[str, Any], int]:
+        """Return the metrics over all ranks, and the number of samples."""
+        # Processes that share a data rank have seen the same rows, and count once.
+        tallies = dict(gather_object([(self.loader.rank, self._tally)])).values()
+        sources = sorted({source for tally in tallies for source in tally.weights})
+        losses = {name: sum(tally.losses[name] for tally in tallies) for name in sources}
+        weights = {name: sum(tally.weights[name] for tally in tallies) for name in sources}
+        metrics = {f"loss/{name}": losses[name] / weights[name] for name in sources}
+        if sources:
+            metrics = {"loss": sum(losses.values()) / sum(weights.values()), **metrics}
+        outputs = EvalLoopContainer(padding_index=IGNORED)
+        for tally in tallies:
+            for output in tally.outputs:
+                outputs.add(output)
+        if compute_metrics and (arrays := outputs.tensors) is not None:
+            metrics = compute_metrics(EvalPrediction(*arrays)) | metrics
+        return metrics, sum(tally.rows for tally in tallies)
+
+    def _groups(self) -> list[tuple[str, list[int]]]:
+        info, size = self.loader.last, self._batch_size
+        assert info is not None
+        by_source = defaultdict(list)
+        for row in info.valid.nonzero()[0].tolist():
+            by_source[info.sources[row]].append(row)
+        return [
+            (source, rows[first : first + size])
+            for source, rows in by_source.items()
+            for first in range(0, len(rows), size)
+        ]
+
+
+def _rows_of(batch: Batch, rows: list[int]) -> Batch:
+    return {
+        name: [value[row] for row in rows] if isinstance(value, list) else value[rows]
+        for name, value in batch.items()
+    }

@@ -1,0 +1,192 @@
+"""Hugging Face's Trainer, and its subclasses, on a Feedline job."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import torch
+from transformers import Trainer
+from transformers.trainer_utils import denumpify_detensorize, get_last_checkpoint
+
+from feedline.errors import InvalidError
+from feedline.integrations import trainer_checks as checks
+from feedline.integrations.trainer_evaluation import Evaluation, labelled_tokens
+from feedline.integrations.trainer_feed import Events, Feed, logger
+from feedline.loader import Loader
+
+__all__ = ["FeedlineTrainer", "FeedlineTrainerMixin"]
+
+if TYPE_CHECKING:
+    _Base = Trainer
+else:
+    _Base = object
+
+
+class FeedlineTrainerMixin(_Base):  # type: ignore[misc,valid-type]
+    """Makes a Trainer read from a loader. Name it before the Trainer among the bases.
+
+    Args:
+        loader: The job to train on. Callbacks reach it as `train_dataloader.loader`.
+        eval_loader: A loader with `split="eval"`, in place of `eval_dataset`.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        args: Any = None,
+        *,
+        loader: Loader,
+        eval_loader: Loader | None = None,
+        **options: Any,
+    ) -> None:
+        checks.check_options(options | (vars(args) if args else {}))
+        checks.check_loader("loader", loader, "train")
+        placeholder = _placeholder(args)
+        if eval_loader is not None:
+            checks.check_loader("eval_loader", eval_loader, "eval")
+            if options.get("eval_dataset") is not None:
+                raise InvalidError("Pass eval_loader or eval_dataset, not both.")
+            options["eval_dataset"] = placeholder
+        super().__init__(model=model, args=args, **options | {"train_dataset": placeholder})
+        self.loader = loader
+        if eval_loader is not None:
+            self.eval_dataset = eval_loader
+        self.callback_handler: Any = Events(
+            self.callback_handler.callbacks,
+            self.model,
+            self.processing_class,
+            self.optimizer,
+            self.lr_scheduler,
+        )
+        self._evaluation: Evaluation | None = None
+        self._mean_tokens: Any = None
+
+    def train(self, resume_from_checkpoint: Any = None, *given: Any, **options: Any) -> Any:
+        """Train from the job's step 0, or from a checkpoint's step."""
+        checkpoint = resume_from_checkpoint
+        if checkpoint is True:
+            checkpoint = get_last_checkpoint(self.args.output_dir)
+        saved = checks.saved_state(checkpoint) if checkpoint else None
+        checks.check_place(self.loader, self.args, self._data_ranks())
+        feed = self.callback_handler.feed = Feed(self.loader, self.args, saved)
+        checks.check_batches(feed.outlook, self.args, self._data_ranks())
+        with feed.running():
+            return super().train(checkpoint or resume_from_checkpoint, *given, **options)
+
+    def get_train_dataloader(self) -> Any:
+        """Return the feed during `train()`, and otherwise the loader."""
+        return self.callback_handler.feed if self.is_in_train else self.loader
+
+    def get_resumed_dataloader(self, dataloader: Feed, num_batches: int) -> Feed:
+        """Skip nothing: the loader is at the checkpoint's step."""
+        return dataloader
+
+    def set_initial_training_values(self, args: Any, dataloader: Feed) -> tuple[int, ...]:
+        """Describe endless epochs that outlast the run, for `Events` to cut short."""
+        steps, outlook = dataloader.steps, dataloader.outlook
+        rows, epoch = self.get_total_train_batch_size(args), max(steps, outlook.step) + 1
+        batches = epoch * args.gradient_accumulation_steps
+        samples = outlook.steps_per_epoch * rows
+        return sys.maxsize, epoch, samples, steps * rows, rows, batches, steps
+
+    def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> Any:
+        """Read a step, and count its tokens if the Trainer does not. Stop at the job's end."""
+        batches, items = super().get_batch_samples(epoch_iterator, num_batches, device)
+        self._mean_tokens = None
+        if not batches and not self.callback_handler.feed.paused:
+            self._stop_at_the_end()
+        elif batches and items is None and labelled_tokens(batches[0]) is not None:
+            own = torch.stack([labelled_tokens(batch) for batch in batches]).to(device)
+            self._mean_tokens = self.accelerator.gather(own).float().mean()
+        return batches, items
+
+    def compute_loss(self, model: Any, inputs: Any, *given: Any, **options: Any) -> Any:
+        """Weight a micro-batch by its tokens, where the model can only give their mean loss."""
+        tokens = labelled_tokens(inputs) if self._mean_tokens and model.training else None
+        loss = super().compute_loss(model, inputs, *given, **options)
+        if tokens is None or isinstance(loss, tuple) or self.loss_is_scaled_for_ga:
+            return loss
+        return torch.where(tokens > 0, loss, 0) * tokens / self._mean_tokens
+
+    def log(self, logs: dict[str, float], *given: Any, **options: Any) -> None:
+        """Add the mixture and the wait for data to each log of the training loss."""
+        if "loss" in logs:
+            outlook = self.loader.outlook()
+            logs |= {f"data/share/{name}": share for name, share in outlook.shares.items()}
+            logs |= {f"data/epochs/{name}": count for name, count in outlook.epochs.items()}
+            logs["data/wait_seconds"] = self.loader.waited
+        super().log(logs, *given, **options)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """Return a pass over an evaluation loader. Other datasets are the Trainer's affair."""
+        loader = self.eval_dataset if eval_dataset is None else eval_dataset
+        if not isinstance(loader, Loader):
+            return super().get_eval_dataloader(eval_dataset)
+        checks.check_loader("What is evaluated", loader, "eval")
+        checks.check_place(loader, self.args, self._data_ranks())
+        if self.args.batch_eval_metrics or self.args.include_for_metrics:
+            raise InvalidError(
+                "With an eval_loader, compute_metrics gets all predictions and labels at once. "
+                "Remove batch_eval_metrics and include_for_metrics."
+            )
+        return Evaluation(loader, self.args.eval_batch_size, self.accelerator)
+
+    def evaluation_loop(self, dataloader: Any, *given: Any, **options: Any) -> Any:
+        """Let the Trainer run the model, and take the metrics from the evaluation's own count."""
+        if not isinstance(dataloader, Evaluation):
+            return super().evaluation_loop(dataloader, *given, **options)
+        self._evaluation = dataloader
+        try:
+            output = super().evaluation_loop(dataloader, *given, **options)
+        finally:
+            self._evaluation = None
+        metrics, samples = dataloader.finish(self.compute_metrics)
+        prefix = options.get("metric_key_prefix", "eval") + "_"
+        for name, value in denumpify_detensorize(metrics).items():
+            output.metrics[prefix + name.removeprefix(prefix)] = value
+        return output._replace(num_samples=samples)
+
+    def prediction_step(self, *given: Any, **options: Any) -> Any:
+        """Hand a batch's results to the evaluation, so that the Trainer averages nothing."""
+        loss, logits, labels = super().prediction_step(*given, **options)
+        if self._evaluation is None:
+            return loss, logits, labels
+        if logits is not None and self.preprocess_logits_for_metrics:
+            logits = self.preprocess_logits_for_metrics(logits, labels)
+        self._evaluation.record(loss, logits, labels)
+        return None, None, None
+
+    def _get_num_items_in_batch(self, *given: Any) -> Any:
+        # An evaluation weights each batch's own mean loss.
+        return super()._get_num_items_in_batch(*given) if self._evaluation is None else None
+
+    def _save_checkpoint(self, *given: Any, **options: Any) -> None:
+        self.state.stateful_callbacks[checks.STATE_KEY] = self.callback_handler.feed.state()
+        super()._save_checkpoint(*given, **options)
+
+    def _load_callback_state(self) -> None:
+        del self.state.stateful_callbacks[checks.STATE_KEY]
+        super()._load_callback_state()
+
+    def _data_ranks(self) -> int:
+        own = self._train_batch_size * self.args.gradient_accumulation_steps
+        return int(self.get_total_train_batch_size(self.args) // own)
+
+    def _stop_at_the_end(self) -> None:
+        step, planned = self.state.global_step, self.state.max_steps
+        logger.warning("The job ended at step %d, before the %d planned.", step, planned)
+        self.control.should_training_stop = True
+        self.control.should_save = self.args.save_strategy == "steps"
+
+
+class FeedlineTrainer(FeedlineTrainerMixin, Trainer):  # type: ignore[misc]
+    """Hugging Face's Trainer on a Feedline job."""
+
+
+def _placeholder(args: Any) -> Any:
+    """Return a dataset for the constructor to accept. trl's is told to leave it as it is."""
+    if not hasattr(args, "dataset_kwargs"):
+        return []
+    from datasets import Dataset
+
+    args.dataset_kwargs = (args.dataset_kwargs or {}) | {"skip_prepare_dataset": True}
+    return Dataset.from_dict({"input_ids": [[0]]})
