@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from transformers import AutoTokenizer
 
 from feedline import InvalidError
 
@@ -151,3 +152,22 @@ def test_an_expanded_source_is_weighed_as_a_whole_and_by_part(service):
         assert weights() == pytest.approx({"web/de": 2, "web/sw": 2, "a": 1})
         loader.change(sources={"web": None})
         assert weights() == {"a": 1}
+
+
+@pytest.mark.parametrize("mode", ["pad", "binpack"])
+def test_a_chat_beside_plain_text_is_labelled_on_its_answer_only(service, mode):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    chat = [{"role": "user", "content": "Two and two?"}, {"role": "assistant", "content": "Four."}]
+    sources = {
+        "chat": {"path": service.records([{"chat": chat}]), "messages": "chat"},
+        "text": {"path": service.records([{"text": "Once upon a time"}])},
+    }
+    job = service.job(mode=mode, seq_len=64, batch_size=2, tokenizer=name, sources=sources)
+    with service.loader(job) as loader:
+        labels, last = next(loader)["labels"], loader.last
+    decode = AutoTokenizer.from_pretrained(name).decode
+    assert dict(zip(last.sources, (decode(row[row >= 0]) for row in labels), strict=True)) == {
+        "chat": "Four.<|im_end|>",
+        "text": " upon a time<|im_end|>",
+    }
+    assert last.tokens == (labels >= 0).sum()

@@ -21,8 +21,9 @@ from .errors import DataError
 from .parts import GROUP, IDS, MASK, Parts
 from .pins import Contract
 from .readers import Chunk, InputFile
+from .recipe import Recipe, recipe_for
 from .shaping import Shaping
-from .shards import Recipe, build_shard, hash_file, recipe_for
+from .shards import build_shard, hash_file
 from .spec import SourceSpec
 from .stage import explained
 from .tokenizing import BYTES, open_tokenizer, pin_tokenizer

@@ -73,6 +73,7 @@ def _drafts(cache: Cache, shape: Shape, parts: Mapping[str, Files]) -> dict[str,
         shards = tuple(file.shard for file in files)
         metas = [cache.meta("shards", shard) for shard in shards]
         skipped = _total(meta["skipped"] for meta in metas)
+        check_absent(metas)
         if not any(meta["parts"] for meta in metas):
             raise DataError(
                 f"it is empty ({files[0].path}: no usable record{_reasons(skipped)}). "

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import Any, TypeVar
@@ -55,6 +56,8 @@ class Workers(Executor):
             pool.shutdown(wait=wait, kill_workers=cancel_futures)
 
     def _start(self) -> Any:
+        # loky replaces a worker that has grown, say by loading transformers. That is no fault.
+        warnings.filterwarnings("ignore", "A worker (was restarted|stopped)", UserWarning)
         return loky.ProcessPoolExecutor(
             self.count,
             timeout=_IDLE_SECONDS,
