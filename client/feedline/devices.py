@@ -31,7 +31,8 @@ class Copier:
             moved = {name: tensor.to(device) for name, tensor in tensors.items()}
             return lambda: {**batch, **moved}
         with torch.cuda.device(device), torch.cuda.stream(self._stream):
-            moved = {n: t.pin_memory().to(device, non_blocking=True) for n, t in tensors.items()}
+            pinned = {n: t.pin_memory() if t.is_cpu else t for n, t in tensors.items()}
+            moved = {n: t.to(device, non_blocking=True) for n, t in pinned.items()}
             copied = self._stream.record_event()
 
         def claim() -> dict[str, Any]:

@@ -66,6 +66,11 @@ class MeshPlace:
         wanted = [data_dims] if isinstance(data_dims, str) else data_dims
         if absent := {*wanted, pipeline_dim or names[0]} - set(names):
             raise InvalidError(f"The mesh has no dimension {absent.pop()!r}. It has {names}.")
+        if pipeline_dim in wanted:
+            raise InvalidError(
+                f"{pipeline_dim!r} holds pipeline stages, which share their batches. "
+                "Take it out of data_dims."
+            )
         data = [index for index, name in enumerate(names) if name in wanted]
         return cls(mesh, data, None if pipeline_dim is None else names.index(pipeline_dim))
 
@@ -89,12 +94,22 @@ class MeshPlace:
         return dim is not None and 0 < self.mesh.get_coordinate()[dim] < self.mesh.size(dim) - 1
 
     def peer_group(self) -> Any:
-        """Make the group of the processes that get these very batches. All must call it."""
+        """Make the group of the processes that get these very batches, unless this one is alone.
+
+        Every process must call it.
+        """
         import torch.distributed as dist
 
         apart = [*self.data, *([] if self.pipeline is None else [self.pipeline])]
         together = [dim for dim in range(self.mesh.ndim) if dim not in apart]
         size = math.prod(self.mesh.size(dim) for dim in together)
+        if size == 1:
+            return None
+        if self.mesh.size() != dist.get_world_size():
+            raise InvalidError(
+                f"broadcast needs the mesh of all {dist.get_world_size()} processes, and this one "
+                f"has {self.mesh.size()}. Pass the whole mesh, not a slice of it."
+            )
         groups = self.mesh.mesh.permute(*apart, *together).reshape(-1, size).tolist()
         # The process that pulls has the timeout that counts; a dead peer is noticed at once.
         return dist.new_subgroups_by_enumeration(groups, timedelta(days=7), "gloo")[0]

@@ -1,7 +1,9 @@
 """One process of a group reads from the server, and passes on what it gets, errors included."""
 
+import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,13 +19,20 @@ _Outcome = tuple[dict[str, Any], bytes]
 
 
 class Relay(Reader):
-    """A Reader whose moves are collective. Frames travel whole, in the server's compact form."""
+    """A Reader whose moves are collective. Frames travel whole, in the server's compact form.
+
+    Only the first process, the leader, decides anything. The others get its outcome and its
+    position, so all of them go on, stop or raise together.
+    """
 
     def __init__(self, link: Link, request: pb.Open, timeout: float, group: Any) -> None:
         super().__init__(link, request, timeout)
         self._group, self._leads = group, dist.get_rank(group) == 0
         self._frame: Frame | None = None
-        self._started = self._sharing = False
+        self._started = False
+        """Whether the leader may be in a run. It is the same in every process."""
+        self._leading = False
+        """Whether the leader is inside a shared call, of which the others await only the end."""
 
     def take(self) -> tuple[Frame, int] | None:
         def lead() -> _Outcome:
@@ -33,65 +42,107 @@ class Relay(Reader):
             data = b"" if self._frame is known else self._frame.to_bytes()
             return {"step": taken[1], "fields": list(self._frame.fields)}, data
 
+        self._started = True
         note, data = self._share(lead)
         if data and not self._leads:
             self._frame = Frame.from_bytes(data, note["fields"])
         return (self._frame, note["step"]) if self._frame and note else None
 
+    def begins_epoch(self) -> bool:
+        if not self._started:
+            return False
+        return bool(self._share(lambda: ({"begins": Reader.begins_epoch(self)}, b""))[0]["begins"])
+
     def upcoming(self, steps: int) -> list[tuple[Frame, int]]:
         frame = self._frame
         return [(frame, s) for s in range(self.step, frame.stop)[:steps]] if frame else []
 
-    def begins_epoch(self) -> bool:
-        note, _ = self._share(lambda: ({"begins": Reader.begins_epoch(self)}, b""))
-        return bool(note["begins"])
-
     def change(self, change: str) -> dict[str, Any]:
+        if not self._all_have(json.dumps(json.loads(change), sort_keys=True)):
+            raise errors.ConflictError(
+                f"The processes of a group asked for different changes at step {self.step}. "
+                "Every process must call change() with the same arguments."
+            )
+        self._started = True
         return self._share(lambda: (Reader.change(self, change), b""))[0]
 
+    def move(self, position: pb.Position, calls: int = 0) -> None:
+        self._part(lambda: Reader.move(self, position, calls))
+
     def leave(self, *, finished: bool, timeout: float | None = None) -> None:
+        if timeout is None:
+            self._part(lambda: Reader.leave(self, finished=finished))
+        else:  # After an exception the others may be anywhere, so nothing is asked of them.
+            self._started = False
+            super().leave(finished=finished, timeout=timeout)
+
+    def _part(self, action: Callable[[], None]) -> None:
+        """Do something that takes the leader out of its run: together, if it may be in one."""
+
         def lead() -> _Outcome:
-            Reader.leave(self, finished=finished, timeout=timeout)
+            action()
             return {}, b""
 
-        # After an exception the others may be anywhere, so nothing is asked of them.
-        if self._sharing or not self._started or timeout is not None:
-            lead()
+        if self._leading or not self._started or not dist.is_initialized():
+            action()
         else:
             self._started = False
-            self._share(lead, starts=False)
+            self._share(lead)
 
-    def _share(self, lead: Callable[[], _Outcome], *, starts: bool = True) -> _Outcome:
-        """Have the first process do something, and give all its outcome and its position."""
-        self._started |= starts
-        message: dict[str, Any] = {}
-        data = b""
-        if self._leads:
-            self._sharing = True
-            try:
-                message["note"], data = lead()
-                at = self.position()
-                message["at"] = at.step, at.identity, at.history, self.calls(at.step)
-            except errors.FeedlineError as error:
-                message["error"] = type(error).__name__, str(error)
-            finally:
-                self._sharing = False
+    def _share(self, lead: Callable[[], _Outcome]) -> _Outcome:
+        """Have the leader do something, and give all its outcome and its position."""
+        message, data = self._lead(lead) if self._leads else ({}, b"")
         text, data = self._broadcast(json.dumps(message).encode(), data)
         message = json.loads(text)
         if "error" in message:
-            kind, detail = message["error"]
-            raise getattr(errors, kind)(detail)
-        if not self._leads:
+            kind, detail, attributes = message["error"]
+            error = getattr(errors, kind)(detail)
+            vars(error).update(attributes)
+            raise error
+        if not self._leads and "at" in message:
+            self._waited = message["waited"]
             step, identity, history, calls = message["at"]
             self._place(pb.Position(step=step, identity=identity, history=history), calls)
         return message["note"], data
 
-    def _broadcast(self, text: bytes, data: bytes) -> tuple[bytes, bytes]:
-        source, sizes = dist.get_global_rank(self._group, 0), torch.tensor([len(text), len(data)])
+    def _lead(self, lead: Callable[[], _Outcome]) -> _Outcome:
+        self._leading = True
         try:
+            note, data = lead()
+        except errors.FeedlineError as error:
+            return {"error": (type(error).__name__, str(error), vars(error))}, b""
+        finally:
+            self._leading = False
+        stream, message = self._stream, {"note": note, "waited": self.waited}
+        if stream and stream.opened:
+            at = stream.position()
+        elif self._request.HasField("start"):
+            at = self._request.start
+        else:
+            return message, data
+        return message | {"at": (at.step, at.identity, at.history, self.calls(at.step))}, data
+
+    def _broadcast(self, text: bytes, data: bytes) -> tuple[bytes, bytes]:
+        sizes = torch.tensor([len(text), len(data)], device="cpu")
+        with _peers():
+            source = dist.get_global_rank(self._group, 0)
             dist.broadcast(sizes, source, self._group)
-            buffer = bytearray(text + data) if self._leads else bytearray(int(sizes.sum()))
+            split, rest = sizes.tolist()
+            buffer = bytearray(text + data) if self._leads else bytearray(split + rest)
             dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), source, self._group)
-        except RuntimeError as error:
-            raise errors.UnavailableError(f"A process of this group has gone: {error}") from error
-        return bytes(buffer[: sizes[0]]), bytes(buffer[sizes[0] :])
+        return bytes(buffer[:split]), bytes(memoryview(buffer)[split:])
+
+    def _all_have(self, text: str) -> bool:
+        own = torch.tensor(list(hashlib.sha256(text.encode()).digest()), device="cpu")
+        with _peers():
+            theirs = [torch.empty_like(own) for _ in range(dist.get_world_size(self._group))]
+            dist.all_gather(theirs, own, self._group)
+        return all(torch.equal(own, each) for each in theirs)
+
+
+@contextmanager
+def _peers() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise errors.UnavailableError(f"A process of this group has gone: {error}") from error

@@ -1,0 +1,149 @@
+"""Training with Lightning, so that every checkpoint resumes at exactly the right batch."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lightning.pytorch import Callback, LightningDataModule
+
+from feedline.errors import InvalidError
+from feedline.loader import Loader
+from feedline.output import Batch
+
+_KEY = "feedline"
+
+
+class FeedlineDataModule(LightningDataModule):  # type: ignore[misc]
+    """Gives a Trainer a job's batches: `trainer.fit(model, FeedlineDataModule(loader))`.
+
+    Lightning would save a bare loader's state, but does not load it at an epoch's end, nor after
+    `estimated_stepping_batches`, and may ask for it in the middle of an accumulation. So the state
+    goes through a callback, which this adds to the Trainer. The caller closes the loaders.
+    """
+
+    def __init__(self, loader: Loader, eval_loader: Loader | None = None) -> None:
+        super().__init__()
+        if loader.split != "train" or (eval_loader and eval_loader.split != "eval"):
+            raise InvalidError("loader must have split='train', and eval_loader split='eval'.")
+        self.loader, self.eval_loader = loader, eval_loader
+
+    def setup(self, stage: str) -> None:
+        """Check the loaders against the Trainer, and give a step as many parts as it takes."""
+        trainer = self.trainer
+        for loader in filter(None, (self.loader, self.eval_loader)):
+            _check_place(loader, trainer)
+        if stage != "fit":
+            return
+        parts = trainer.accumulate_grad_batches
+        if self.loader.micro_batches not in (1, parts):
+            raise InvalidError(
+                f"The loader has micro_batches={self.loader.micro_batches}, but the Trainer has "
+                f"accumulate_grad_batches={parts}. Leave micro_batches out: the Trainer sets it."
+            )
+        self.loader.outlook().check_divides(self.loader.world_size, parts)
+        self.loader.micro_batches = parts
+        self._keeper = _Keeper(self.loader)
+        others = [each for each in trainer.callbacks if not isinstance(each, _Keeper)]
+        trainer.callbacks = [self._keeper, *others]
+
+    def train_dataloader(self) -> "_Epochs":
+        """Return the training batches."""
+        return _Epochs(self._keeper, self.trainer)
+
+    def val_dataloader(self) -> Any:
+        """Return the evaluation, if there is one."""
+        return self.eval_loader or []
+
+
+class _Keeper(Callback):  # type: ignore[misc]
+    """Keeps checkpoints on whole steps. They hold no gradients, so a step half done is redone."""
+
+    def __init__(self, loader: Loader) -> None:
+        self.loader = loader
+        self._before_step: dict[str, Any] | None = None
+        """The loader's state before the step in progress, if there is one."""
+
+    def fetch(self) -> Batch | None:
+        state = self._before_step or self.loader.state_dict()
+        if (batch := next(self.loader, None)) is not None:
+            self._before_step = state
+        return batch
+
+    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
+        parts, batches = self.loader.micro_batches, trainer.num_training_batches
+        if trainer.accumulate_grad_batches != parts:
+            raise InvalidError(
+                f"accumulate_grad_batches went from {parts} to {trainer.accumulate_grad_batches}, "
+                "but an optimizer step is always one of the job's steps. Keep it constant."
+            )
+        if batches % parts and not trainer.fast_dev_run:
+            raise InvalidError(
+                f"An epoch of {batches} batches would end inside a step of {parts}. "
+                f"Make limit_train_batches a multiple of {parts}."
+            )
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        if self._before_step and self.loader.step > self._before_step["step"]:
+            self._before_step = None
+
+    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        state = self._before_step or self.loader.state_dict()
+        checkpoint[_KEY] = {"loader": state, "micro_batches": self.loader.micro_batches}
+
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn != "fit":
+            return
+        if _KEY not in checkpoint:
+            raise InvalidError(
+                f"The checkpoint {trainer.ckpt_path} has no Feedline state, so it does not say "
+                "where the data was. Load its weights with load_from_checkpoint(), give the Loader "
+                f"start_step={checkpoint.get('global_step', 0)} or the step you want, and call "
+                "fit() without ckpt_path."
+            )
+        self.loader.load_state_dict(checkpoint[_KEY]["loader"])
+        progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        _recount(progress, checkpoint[_KEY]["micro_batches"], self.loader.micro_batches)
+
+
+class _Epochs:
+    """An epoch at each iteration. It has a length, or Lightning would read a batch ahead."""
+
+    def __init__(self, keeper: _Keeper, trainer: Any) -> None:
+        self.loader, self._keeper, self._trainer = keeper.loader, keeper, trainer
+        self._length = len(self.loader)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Batch]:
+        yield from iter(self._keeper.fetch, None)
+        self._trainer.should_stop = True  # The job has ended, and further epochs would be empty.
+
+    # Lightning warns of a mid-epoch resume unless these exist. The keeper does their work.
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
+def _recount(progress: dict[str, Any], old_parts: int, new_parts: int) -> None:
+    """Round Lightning's counts of batches down to whole steps, in this run's micro-batches."""
+    current = progress["current"]
+    if current["ready"] > current["processed"] // old_parts * old_parts:
+        progress["is_last_batch"] = False
+    for counts in (progress["total"], current):
+        whole = counts["processed"] // old_parts * new_parts
+        lag = counts["processed"] - counts["completed"]  # It tells Lightning which hook saved.
+        counts.update(ready=whole, started=whole, processed=whole, completed=whole - lag)
+
+
+def _check_place(loader: Loader, trainer: Any) -> None:
+    place = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
+    rank, ranks = place["rank"], place["num_replicas"]
+    if (loader.rank, loader.world_size) != (rank, ranks):
+        raise InvalidError(
+            f"The loader is rank {loader.rank} of {loader.world_size}, but the Trainer's process "
+            f"is data-parallel rank {rank} of {ranks}, so rows would be lost or repeated. Pass "
+            f"rank={rank}, world_size={ranks}, or leave both out and do not use the loader "
+            "before fit() has started the processes."
+        )
