@@ -10,11 +10,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaForCausalLM, PreTrainedTokenizerFast, TrainerCallback
+from trl import SFTConfig, SFTTrainer
 
 from feedline import InvalidError, Loader
-from feedline.integrations.transformers import FeedlineTrainer
+from feedline.integrations.transformers import FeedlineTrainer, FeedlineTrainerMixin
 from tests.integrations import trainer_parts as parts
 from tests.support.service import Service
 
@@ -80,6 +82,23 @@ def on(**events):
 def replay(service, job, steps):
     with service.loader(job, start_step=0, observe=True) as loader:
         return dict(enumerate(batch["input_ids"].tolist() for batch in islice(loader, steps)))
+
+
+def first_loss(steps):
+    """The untrained model's loss on the padded rows of step 0."""
+    rows = [[token for token in row if token] for row in steps[0]]
+    return parts.token_losses(parts.tiny_model(), rows).mean().item()
+
+
+def chat_tokenizer(words):
+    core = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "end"))
+    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token="end")
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ m.role }} {{ m.content }} end {% endfor %}"
+        "{% if add_generation_prompt %}assistant {% endif %}"
+    )
+    return tokenizer
 
 
 @pytest.fixture(scope="module")
@@ -172,9 +191,7 @@ def test_a_steps_loss_is_the_mean_over_all_its_labelled_tokens(make, counts_toke
     model = parts.tiny_model()
     model.accepts_loss_kwargs = counts_tokens
     trainer = make(model=model, max_steps=1)
-    loss = trainer.train().training_loss
-    rows = [[token for token in row if token] for row in trainer.rows[0]]
-    assert loss == pytest.approx(parts.token_losses(parts.tiny_model(), rows).mean().item())
+    assert trainer.train().training_loss == pytest.approx(first_loss(trainer.rows))
 
 
 def test_packed_documents_stay_apart(make, service, spec):
@@ -184,6 +201,38 @@ def test_packed_documents_stay_apart(make, service, spec):
     assert {name: metrics[name] for name in expected} == pytest.approx(expected)
     with pytest.raises(InvalidError, match="use_cache"):
         make(job, use_cache=True).train()
+
+
+def test_the_mixin_gives_trl_the_same_losses(service, spec, tmp_path):
+    class Tuner(FeedlineTrainerMixin, SFTTrainer):
+        pass
+
+    job = service.job(**spec)
+    sizes = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2}
+    trainer = Tuner(
+        parts.tiny_model(),
+        SFTConfig(str(tmp_path), max_steps=1, use_cpu=True, bf16=False, **sizes),
+        processing_class=chat_tokenizer(["end"]),
+        loader=Loader(service.address, job),
+        eval_loader=Loader(service.address, job, split="eval"),
+    )
+    metrics, expected = trainer.evaluate(), parts.held_out_losses(parts.tiny_model(), spec)
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected)
+    assert trainer.train().training_loss == pytest.approx(first_loss(replay(service, job, 1)))
+
+
+def test_labels_that_are_not_tokens_are_averaged_over_rows(make, service):
+    class Offset(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.offset = torch.nn.Parameter(torch.zeros(()))
+
+        def forward(self, labels):
+            return {"loss": (labels - self.offset).mean()}
+
+    path = service.records({"labels": float(n)} for n in range(9))
+    job = service.job(sources={"a": {"path": path, "eval_path": path}})
+    assert make(job, model=Offset()).evaluate()["eval_loss"] == 4
 
 
 def test_buckets_set_the_rows_of_each_step(make, service, spec):
@@ -289,15 +338,8 @@ def test_the_trainer_example_reweights_and_resumes(service, spec, tmp_path, monk
 
 def test_the_sft_example_trains_an_epoch_and_evaluates(tmp_path, monkeypatch):
     words = ["end", "user", "assistant", *map(str, range(60))]
-    core = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "end"))
-    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token="end")
-    tokenizer.chat_template = (
-        "{% for m in messages %}{{ m.role }} {{ m.content }} end {% endfor %}"
-        "{% if add_generation_prompt %}assistant {% endif %}"
-    )
     model, chats, output = tmp_path / "model", tmp_path / "chats.jsonl", tmp_path / "output"
-    tokenizer.save_pretrained(model)
+    chat_tokenizer(words).save_pretrained(model)
     parts.tiny_model(vocab_size=len(words)).save_pretrained(model)
     turns = [[{"role": role, "content": n} for role in words[1:3]] for n in words[3:]]
     chats.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in turns))
