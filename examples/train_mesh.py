@@ -30,8 +30,8 @@ def train(mesh: DeviceMesh, loader: Loader, steps: int, checkpoint: Path) -> Non
         dcp.load(state, checkpoint_id=checkpoint)
 
     for batch in islice(loader, max(steps - loader.step, 0)):
-        logits, labels = model(batch["input_ids"][:, :-1]), batch["labels"][:, 1:]
-        loss = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+        logits, labels = model(batch["input_ids"][:, :-1].flatten()), batch["labels"][:, 1:]
+        loss = nn.functional.cross_entropy(logits, labels.flatten())
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -124,6 +124,15 @@ class StopAt(Callback):
         trainer.should_stop = trainer.global_step >= self.step
 
 
+def resume_a_bare_loader(address, job, folder):
+    for checkpoint, epochs in [(None, 1), (folder / "bare", 2)]:
+        model, trainer = Model(), new_trainer(max_epochs=epochs, limit_val_batches=0)
+        with Loader(address, job, start_step=0, micro_batches=2) as loader:
+            trainer.fit(model, loader, ckpt_path=checkpoint)
+            trainer.save_checkpoint(folder / "bare")
+    return model.rows
+
+
 def refusals(address, job, folder):
     def refusal(checkpoint=None, loader=None, **options):
         with (

@@ -102,6 +102,12 @@ def test_model_checkpoint_may_save_again_just_after_a_resume(service, runs, tmp_
     assert results[0]["weights"] == runs[2][0]["weights"]
 
 
+def test_a_bare_loader_would_not_resume_which_is_why_the_data_module_exists(service, tmp_path):
+    job = new_job(service)
+    [rows] = on_ranks(1, "resume_a_bare_loader", service.address, job, tmp_path)
+    assert rows[3] == expected(service, job)[0]
+
+
 def test_training_stops_at_the_jobs_end(service):
     job, options = new_job(service, steps=5), {"max_epochs": -1, "evaluate": False}
     results = on_ranks(2, "fit_with", service.address, job, None, options)
