@@ -18,6 +18,7 @@ from feedline.v1 import feedline_pb2 as pb
 IGNORED = -100
 """The label that a loss passes over."""
 FIELDS = ("input_ids", "labels", "position_ids", "attention_mask")
+_LONGEST_KEPT = 8192
 
 Ints = NDArray[np.int64]
 
@@ -68,9 +69,9 @@ class Grid:
         _, lengths, firsts = self._tiling
         first = self._first_rows[step]
         own = lengths[firsts[first + rows.start] : firsts[first + rows.stop]]
-        counting = _counting(self._widths[step])
-        joined = bytearray().join([counting[:length] for length in own])
-        return np.frombuffer(joined, np.int64).reshape(len(rows), -1)
+        counting = _counting((self._widths[step] - 1).bit_length())
+        joined = b"".join(map(counting.__getitem__, own))
+        return np.frombuffer(joined, counting.dtype).reshape(len(rows), -1).astype(np.int64)
 
     def attention_mask(self, step: int, rows: range) -> Ints:
         """Return 1 for tokens and 0 for padding."""
@@ -126,6 +127,18 @@ class Grid:
         return starts, lengths.tolist(), firsts.tolist()
 
 
-@lru_cache(maxsize=16)
-def _counting(width: int) -> memoryview:
-    return np.arange(width, dtype=np.int64).data
+class _Counting(dict[int, memoryview]):
+    """By length, the numbers from 0 on. Joining such runs is faster than any arithmetic."""
+
+    def __init__(self, bits: int) -> None:
+        self.dtype = np.dtype(np.uint16 if bits <= 16 else np.uint32)
+        self._numbers = np.arange(1 << bits, dtype=self.dtype).data
+
+    def __missing__(self, length: int) -> memoryview:
+        run = self._numbers[:length]
+        if length <= _LONGEST_KEPT:
+            self[length] = run
+        return run
+
+
+_counting = lru_cache(maxsize=None)(_Counting)

@@ -43,7 +43,7 @@ def serve(
     allow_import: options.AllowImport = None,
     no_prepare: Annotated[
         bool,
-        Option("--no-prepare", envvar="FEEDLINE_NO_PREPARE", help="Refuse data that is not cached."),
+        Option("--no-prepare", envvar="FEEDLINE_NO_PREPARE", help="Refuse uncached data."),
     ] = False,
     fresh: Annotated[
         bool, Option("--fresh", envvar="FEEDLINE_FRESH", help="Give up jobs that the store lost.")
