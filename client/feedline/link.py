@@ -28,9 +28,13 @@ _OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.min_reconnect_backoff_ms", 2_000),  # Despite its name, the time allowed to connect.
     ("grpc.keepalive_time_ms", 1_000),
-    ("grpc.keepalive_timeout_ms", 1_500),  # Any data will do in this time, so a link may be slow.
-    ("grpc.http2.ping_timeout_ms", 60_000),
+    ("grpc.keepalive_timeout_ms", 3_000),
+    ("grpc.http2.ping_timeout_ms", 3_000),  # The one that later versions of gRPC go by.
     ("grpc.http2.max_pings_without_data", 0),
+    # A fixed window. Probing for one nearly halves the rate.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
+    ("grpc.http2.max_frame_size", 4 << 20),
 ]
 _Code = grpc.StatusCode
 _ERRORS: dict[grpc.StatusCode, type[FeedlineError]] = {

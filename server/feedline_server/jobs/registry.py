@@ -18,6 +18,8 @@ from feedline_server.jobs.runs import Runs
 from feedline_server.jobs.spec import JOB_NAME, JobSpec, as_written, digest, listed
 from feedline_server.store import Snapshot, open_store
 
+_NO_EVENTS = 1 << 40
+
 
 class Registry:
     """Hands out one Job for each stored job. Its methods block, and threads may share it."""
@@ -75,10 +77,10 @@ class Registry:
             mirror.remove()
         return self.get(name)
 
-    def stored(self, name: str) -> Snapshot:
-        """Return a job as it is in the store."""
+    def stored(self, name: str, since: int = 0) -> Snapshot:
+        """Return a job as it is in the store, with its events from one on."""
         was_held = self.mirror(name).holds(0)
-        stored = self.store.read(name)
+        stored = self.store.read(name, since)
         if stored is None:
             raise NotFound(str(self._lost(name))) if was_held else self._unknown(name)
         return stored
@@ -121,10 +123,12 @@ class Registry:
         return self.access if base is None else replace(self.access, base=base, roots=None)
 
     def _load(self, name: str) -> Job:
-        stored, mirror = self.stored(name), self.mirror(name)
+        # After a restart all ranks ask at once, and only the first needs to read the journal.
+        uid = self.stored(name, since=_NO_EVENTS).uid
         with self._lock:
             job = self._jobs.get(name)
-            if job is None or job.uid != stored.uid:
+            if job is None or job.uid != uid:
+                stored, mirror = self.stored(name), self.mirror(name)
                 job = self._jobs[name] = Job(name, stored, self.store, self.cache, mirror)
         return job
 
