@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: venv test lint format demo proto
+.PHONY: venv test lint format demo bench proto
 
 # Everything for development, in .venv.
 venv: .venv/.installed
@@ -25,6 +25,11 @@ format: venv
 demo: .venv-demo/.installed
 	.venv-demo/bin/feedline demo
 
+# Feedline beside its peers. BENCH takes options, such as BENCH='--only tokens'.
+bench: .venv-bench/.installed
+	@scripts/install-redis
+	.venv-bench/bin/python -m benchmarks.throughput $(BENCH)
+
 # The generated files are committed, so only a change to the contract needs this.
 proto: .venv-proto/.installed
 	.venv-proto/bin/python -m grpc_tools.protoc --proto_path=proto \
@@ -38,6 +43,16 @@ proto: .venv-proto/.installed
 .venv-demo/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet --editable .
+	touch $@
+
+# A peer that does not install is reported as missing. LitData's own list asks for torchvision.
+.venv-bench/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --editable . httpx matplotlib psutil pytest torch==2.13.0
+	-.venv-bench/bin/pip install --quiet datasets
+	-.venv-bench/bin/pip install --quiet grain
+	-.venv-bench/bin/pip install --quiet boto3 lightning-utilities obstore requests tifffile tqdm
+	-.venv-bench/bin/pip install --quiet --no-deps litdata
 	touch $@
 
 # Code from later generators refuses to load on the older protobuf that trainers often have.

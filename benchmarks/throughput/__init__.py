@@ -1,0 +1,1 @@
+"""Feedline beside its peers, in one run: `make bench`."""

@@ -1,0 +1,141 @@
+"""What trainers see of the server: waits, memory, and each other."""
+
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any
+
+import httpx
+import numpy as np
+import psutil
+
+from benchmarks.prepare import MB, private_bytes
+from benchmarks.throughput.race import own_process, read_for
+from benchmarks.throughput.rates import IDS
+from benchmarks.throughput.report import Report
+from benchmarks.throughput.workloads import PACK, SEQ_LEN, Workloads, submit
+from feedline import Loader
+
+STEP_SECONDS = 0.01
+READERS = 256
+_TIMED_IMPORT = (
+    "import time; t = time.perf_counter(); import feedline; print(time.perf_counter() - t)"
+)
+
+
+def paced(work: Workloads, report: Report) -> None:
+    """A consumer that takes 10 ms a step: alone, then beside a stalled and a very fast reader."""
+    seconds = report.rounds * report.seconds * 2
+    with work.server() as server, own_process() as trainer, own_process() as neighbour:
+        address, process = server.address, psutil.Process(server.process.pid)
+        for size in (64, 8):
+            report.heading(f"A step of 10 ms, batch {size}")
+            job = submit(server, work.tokens, size, **PACK)
+            _waits(report, *trainer.submit(_train, address, job, seconds).result())
+        report.heading("The same, beside a stalled reader and a very fast one")
+        with Loader(address, job, observe=True, format="numpy") as stalled:
+            read_for(stalled, 1)
+            before = private_bytes(process)
+            racing = neighbour.submit(_sprint, address, job, seconds + 2, observe=True)
+            _waits(report, *trainer.submit(_train, address, job, seconds).result())
+            racing.result()
+            report.figure("Growth of the server", (private_bytes(process) - before) / MB, "MB")
+
+
+def crowd(work: Workloads, report: Report) -> None:
+    """One run of 256 ranks with 8 rows each, which take their steps in turn."""
+    seconds = report.rounds * report.seconds * 2
+    report.heading(f"{READERS} readers")
+    with work.server() as server, own_process() as trainer, httpx.Client() as operator:
+        process = psutil.Process(server.process.pid)
+        single, wide = (submit(server, work.tokens, 8 * n, **PACK) for n in (1, READERS))
+        alone = trainer.submit(_sprint, server.address, single, seconds / 2).result()
+        before = peak = private_bytes(process)
+        running, answers = trainer.submit(_in_turn, server.address, wide, seconds), []
+        while not running.done():
+            answer = operator.get(f"{server.url}/v1/jobs/{wide}", timeout=60)
+            if answer.json()["cursor"]:
+                answers.append(answer.elapsed.total_seconds() * 1e3)
+            peak = max(peak, private_bytes(process))
+            time.sleep(0.1)
+        together = running.result()
+        slowest = min(reader["step"] for reader in server.status(wide)["run"]["readers"])
+    report.figure("Together", together * 8 * SEQ_LEN / 1e6, "M tokens/s")
+    report.figure("Against one reader", together / alone, "x", least=0.5)
+    report.figure("The slowest has taken", slowest, "steps", least=1)
+    report.figure("REST, median", statistics.median(answers), "ms", most=100)
+    report.figure("REST, 95th percentile", float(np.percentile(answers, 95)), "ms", most=100)
+    report.figure("Server memory for each", (peak - before) / READERS / MB, "MB", most=4)
+
+
+def footprint(work: Workloads, report: Report) -> None:
+    """What the client adds to a trainer's process."""
+    report.heading("The trainer's process")
+    command = [sys.executable, "-c", _TIMED_IMPORT]
+    imports = [float(subprocess.check_output(command)) for _ in range(report.rounds)]
+    report.figure("import feedline", statistics.median(imports), "s", most=0.3)
+    with work.server() as server:
+        job = submit(server, work.documents, 64, tokenizer="bytes", **PACK)
+        command = [sys.executable, "-c", _FOOTPRINT, server.address, job]
+        report.figure(
+            "Memory above torch's", float(subprocess.check_output(command)) / MB, "MB", most=100
+        )
+
+
+_FOOTPRINT = """
+import sys, time, psutil, torch
+process = psutil.Process()
+before = peak = process.memory_info().rss
+from feedline import Loader
+with Loader(*sys.argv[1:]) as loader:
+    for step in range(1000):
+        batch = next(loader)
+        time.sleep(0.002)
+        peak = max(peak, process.memory_info().rss)
+print(peak - before)
+"""
+
+
+def _waits(report: Report, calls: list[float], blocked: float) -> None:
+    whole = sum(calls) + STEP_SECONDS * len(calls)
+    report.figure("Waiting for data", 100 * blocked / whole, "% of the time", most=1)
+    report.figure("Inside next(), making the batch too", 100 * sum(calls) / whole, "% of the time")
+    report.figure("next(), 99th percentile", float(np.percentile(calls, 99)) * 1e3, "ms", most=1)
+
+
+def _train(address: str, job: str, seconds: float) -> tuple[list[float], float]:
+    """Return how long each `next()` took after the first second, and how long they blocked."""
+    with Loader(address, job, fields=IDS) as loader:
+
+        def step() -> float:
+            time.sleep(STEP_SECONDS)
+            started = time.perf_counter()
+            next(loader)
+            return time.perf_counter() - started
+
+        for _ in range(round(1 / STEP_SECONDS)):
+            step()
+        before = loader.waited
+        return [step() for _ in range(round(seconds / STEP_SECONDS))], loader.waited - before
+
+
+def _sprint(address: str, job: str, seconds: float, **options: Any) -> float:
+    with Loader(address, job, fields=IDS, **options) as loader:
+        read_for(loader, 1)
+        return read_for(loader, seconds)
+
+
+def _in_turn(address: str, job: str, seconds: float) -> float:
+    """Return the batches a second. The first stretch is untimed: prefetching fills up in it."""
+    with ExitStack() as stack, ThreadPoolExecutor(READERS) as threads:
+        loaders = [
+            stack.enter_context(Loader(address, job, rank=rank, world_size=READERS, fields=IDS))
+            for rank in range(READERS)
+        ]
+        list(threads.map(next, loaders))
+        steps = zip(*loaders, strict=True)
+        read_for(steps, seconds / 2)
+        return read_for(steps, seconds) * READERS
