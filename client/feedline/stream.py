@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from feedline.allocator import keep_pages
 from feedline.errors import FeedlineError, StaleError, UnavailableError
 from feedline.frames import Frame
 from feedline.link import Link, Patience
@@ -20,6 +21,7 @@ from feedline.v1 import feedline_pb2 as pb
 from feedline.wire import split_reply
 
 _REPORT_EVERY = 0.2
+_REPORT_AT_MOST_EVERY = 0.005
 
 
 class _Attempt:
@@ -43,6 +45,7 @@ class Stream:
     """Hands out the steps of one reader. `request.start` is where it begins, if it is set."""
 
     def __init__(self, link: Link, request: pb.Open, timeout: float) -> None:
+        keep_pages()
         self._link, self._request, self._patience = link, request, Patience(timeout)
         self.reader = request.reader = uuid.uuid4().hex
         self.opened: pb.Opened | None = None
@@ -240,3 +243,4 @@ class Stream:
             if progress != reported:
                 reported = progress
                 yield pb.ReadRequest(progress=progress).SerializeToString()
+                time.sleep(_REPORT_AT_MOST_EVERY)  # A report costs both ends half a frame.

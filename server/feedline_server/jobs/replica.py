@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from feedline.allocator import keep_pages
 from feedline_server.data import Preparer
 from feedline_server.jobs import outset, reports, seating, trainer_changes
 from feedline_server.jobs.attendant import Attendant, Session
@@ -29,6 +30,7 @@ class Replica:
     """Serves any reader of any job in the store."""
 
     def __init__(self, registry: Registry, preparer: Preparer) -> None:
+        keep_pages()
         self._registry, self._preparer = registry, preparer
         self._attendants: dict[str, Attendant] = {}
         # Apart from the threads that wait for the store, so that leased steps drain without it.
