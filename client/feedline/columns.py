@@ -14,21 +14,25 @@ Slicer = Callable[[int, int], Any]
 
 def read_columns(stream: memoryview) -> dict[str, Slicer]:
     """Return, for each column, a function that gives the values of a range of rows."""
-    batch = pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch()
+    table = pa.ipc.open_stream(pa.py_buffer(stream)).read_all()
     return {
-        f.name: _slicer(f, column) for f, column in zip(batch.schema, batch.columns, strict=True)
+        f.name: _slicer(f, column) for f, column in zip(table.schema, table.columns, strict=True)
     }
 
 
-def _slicer(field: pa.Field, column: pa.Array) -> Slicer:
-    shape, values = [len(column)], column
-    while pa.types.is_fixed_size_list(values.type):
-        shape.append(values.type.list_size)
-        values = values.flatten()
-    if field.nullable or not _is_number(values.type) or values.null_count:
-        return lambda start, stop: column[start:stop].to_pylist()
-    array = np.reshape(values.to_numpy(zero_copy_only=False), shape)
-    return lambda start, stop: array[start:stop].copy()
+def _slicer(field: pa.Field, column: pa.ChunkedArray) -> Slicer:
+    shape, kind = [len(column)], field.type
+    while pa.types.is_fixed_size_list(kind):
+        shape.append(kind.list_size)
+        kind = kind.value_type
+    if _is_number(kind) and not field.nullable:
+        values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        for _ in shape[1:]:
+            values = values.flatten()
+        if not values.null_count:
+            array = np.reshape(values.to_numpy(zero_copy_only=False), shape)
+            return lambda start, stop: array[start:stop].copy()
+    return lambda start, stop: column.slice(start, stop - start).to_pylist()
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
@@ -75,6 +75,15 @@ class Frame:
         """Tell whether a step is an epoch's first, unless a change there says otherwise."""
         return (step - self.epoch.start) % self.epoch.length == 0
 
+    @cached_property
+    def totals(self) -> dict[int, int]:
+        """By step, the labelled tokens over all ranks."""
+        return dict(enumerate(self._header.labelled, self.start))
+
+    def has_total(self, step: int) -> bool:
+        """Tell whether a step's total is known, or does not apply."""
+        return not self._header.skipped_labelled or step in self.totals
+
     def to_bytes(self) -> bytes:
         """Return the frame as a reply that depends on no other."""
         reply = pb.ReadReply(frame=self._header)
@@ -98,7 +107,7 @@ class Frame:
             step,
             sources=[self.source_names[source] for source in sources.tolist()],
             valid=np.frombuffer(header.valid[own] or b"\1" * len(rows), bool).copy(),
-            tokens=header.labelled[index] if header.labelled else None,
+            tokens=self.totals.get(step),
         )
 
 

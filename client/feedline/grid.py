@@ -70,8 +70,8 @@ class Grid:
         first = self._first_rows[step]
         own = lengths[firsts[first + rows.start] : firsts[first + rows.stop]]
         counting = _counting((self._widths[step] - 1).bit_length())
-        joined = b"".join(map(counting.__getitem__, own))
-        return np.frombuffer(joined, counting.dtype).reshape(len(rows), -1).astype(np.int64)
+        joined = bytearray().join(map(counting.__getitem__, own))
+        return np.ndarray((len(rows), self._widths[step]), np.int64, joined)
 
     def attention_mask(self, step: int, rows: range) -> Ints:
         """Return 1 for tokens and 0 for padding."""
@@ -131,8 +131,7 @@ class _Counting(dict[int, memoryview]):
     """By length, the numbers from 0 on. Joining such runs is faster than any arithmetic."""
 
     def __init__(self, bits: int) -> None:
-        self.dtype = np.dtype(np.uint16 if bits <= 16 else np.uint32)
-        self._numbers = np.arange(1 << bits, dtype=self.dtype).data
+        self._numbers = np.arange(1 << bits, dtype=np.int64).data
 
     def __missing__(self, length: int) -> memoryview:
         run = self._numbers[:length]

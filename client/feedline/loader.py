@@ -162,7 +162,11 @@ class Loader:
     @property
     def last(self) -> BatchInfo | None:
         """About the batch last yielded."""
-        return self._last and self._last.frame.info(self._last.step, self._last.rows)
+        if self._last is None:
+            return None
+        frame, step, rows = self._last
+        self._reader.complete(frame, step)
+        return frame.info(step, rows)
 
     @property
     def waited(self) -> float:
@@ -271,6 +275,8 @@ class Loader:
 
     def _parts(self, frame: Frame, step: int) -> list[Part]:
         rows = frame.rows[step - frame.start]
+        if self._micro_batches == 1:
+            return [Part(frame, step, range(rows))]
         size = rows // self._micro_batches
         return [Part(frame, step, range(first, first + size)) for first in range(0, rows, size)]
 

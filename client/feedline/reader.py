@@ -22,7 +22,7 @@ class Reader:
         self._forks = placement.forks
         self._calls_at = 0, 0
         """A step, and the changes made at it."""
-        self._fetched = self._ended = False
+        self._fetched = self._ended = self._needs_labelled = False
         self._waited = 0.0
 
     @property
@@ -78,6 +78,26 @@ class Reader:
             )
         self._ended = True
         return None
+
+    def complete(self, frame: Frame, step: int) -> None:
+        """See that a step has its total of labelled tokens, and that later ones come with it."""
+        self._needs_labelled = True
+        if self._stream:
+            self._stream.needs_labelled = True
+        if frame.has_total(step):
+            return
+        request = self._copy_of_request()
+        request.observe = True
+        request.fields.CopyFrom(pb.Names())
+        request.start.CopyFrom(pb.Position(step=step))
+        observer = Stream(self._link, request, self._timeout)
+        try:
+            if again := observer.take():
+                frame.totals[step] = again.totals[step]
+        finally:
+            observer.stop()
+        if self._stream:
+            self._stream.refresh()
 
     def begins_epoch(self) -> bool:
         """Tell whether the next step is an epoch's first, while this reader is in a run."""
@@ -154,7 +174,7 @@ class Reader:
         placement.check_not_in_a_worker()
         if self._stream is None:
             self._stream = Stream(self._link, self._copy_of_request(), self._timeout)
-            self._forks = placement.forks
+            self._forks, self._stream.needs_labelled = placement.forks, self._needs_labelled
             # A loader that is dropped without being closed must not hold the run for ever.
             self._stop = weakref.finalize(self, _stop, self._stream, self._forks)
         elif self._forks != placement.forks:

@@ -29,6 +29,7 @@ class Relay(Reader):
         super().__init__(link, request, timeout)
         self._group, self._leads = group, dist.get_rank(group) == 0
         self._frame: Frame | None = None
+        self._needs_labelled = True  # The leader cannot tell what the others look at.
         self._started = False
         """Whether the leader may be in a run. It is the same in every process."""
         self._leading = False

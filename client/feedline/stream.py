@@ -20,6 +20,7 @@ from feedline.link import Link, Patience
 from feedline.v1 import feedline_pb2 as pb
 from feedline.wire import split_reply
 
+_STEPS_TO_LOOK = 100
 _REPORT_EVERY = 0.2
 _REPORT_AT_MOST_EVERY = 0.005
 
@@ -53,6 +54,8 @@ class Stream:
         self.history = ""
         """The hash of the changes below `step`."""
         self.waited = 0.0
+        self.needs_labelled = False
+        """Whether the loop looks at its steps' totals. If it has not for long, they are spared."""
         self.refused = False
         """Whether the loop has been given the error that ended it."""
         self._frames: deque[Frame] = deque()
@@ -106,7 +109,13 @@ class Stream:
 
     def progress(self) -> pb.Progress:
         """Return how far the loop has come."""
-        return pb.Progress(finished=self.finished, handed=self.step, waited=self.waited)
+        taken = self.step - self.opened.step if self.opened else 0
+        return pb.Progress(
+            finished=self.finished,
+            handed=self.step,
+            waited=self.waited,
+            skip_labelled=taken > _STEPS_TO_LOOK and not self.needs_labelled,
+        )
 
     def refresh(self) -> None:
         """Drop what was prefetched, and ask for it again."""

@@ -52,14 +52,16 @@ class Names(_message.Message):
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("finished", "handed", "waited")
+    __slots__ = ("finished", "handed", "waited", "skip_labelled")
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     HANDED_FIELD_NUMBER: _ClassVar[int]
     WAITED_FIELD_NUMBER: _ClassVar[int]
+    SKIP_LABELLED_FIELD_NUMBER: _ClassVar[int]
     finished: int
     handed: int
     waited: float
-    def __init__(self, finished: _Optional[int] = ..., handed: _Optional[int] = ..., waited: _Optional[float] = ...) -> None: ...
+    skip_labelled: bool
+    def __init__(self, finished: _Optional[int] = ..., handed: _Optional[int] = ..., waited: _Optional[float] = ..., skip_labelled: bool = ...) -> None: ...
 
 class ReadRequest(_message.Message):
     __slots__ = ("open", "progress")
@@ -139,7 +141,7 @@ class Epoch(_message.Message):
     def __init__(self, number: _Optional[int] = ..., start: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("first_step", "rows", "history", "epoch", "source_names", "sources", "labelled", "grid", "columns_offset", "valid", "seed")
+    __slots__ = ("first_step", "rows", "history", "epoch", "source_names", "sources", "labelled", "grid", "columns_offset", "valid", "seed", "skipped_labelled")
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
@@ -151,6 +153,7 @@ class Frame(_message.Message):
     COLUMNS_OFFSET_FIELD_NUMBER: _ClassVar[int]
     VALID_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_LABELLED_FIELD_NUMBER: _ClassVar[int]
     first_step: int
     rows: _containers.RepeatedScalarFieldContainer[int]
     history: str
@@ -162,7 +165,8 @@ class Frame(_message.Message):
     columns_offset: int
     valid: bytes
     seed: int
-    def __init__(self, first_step: _Optional[int] = ..., rows: _Optional[_Iterable[int]] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., source_names: _Optional[_Iterable[str]] = ..., sources: _Optional[bytes] = ..., labelled: _Optional[_Iterable[int]] = ..., grid: _Optional[_Union[Grid, _Mapping]] = ..., columns_offset: _Optional[int] = ..., valid: _Optional[bytes] = ..., seed: _Optional[int] = ...) -> None: ...
+    skipped_labelled: bool
+    def __init__(self, first_step: _Optional[int] = ..., rows: _Optional[_Iterable[int]] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., source_names: _Optional[_Iterable[str]] = ..., sources: _Optional[bytes] = ..., labelled: _Optional[_Iterable[int]] = ..., grid: _Optional[_Union[Grid, _Mapping]] = ..., columns_offset: _Optional[int] = ..., valid: _Optional[bytes] = ..., seed: _Optional[int] = ..., skipped_labelled: bool = ...) -> None: ...
 
 class Grid(_message.Message):
     __slots__ = ("id_bytes", "widths", "lengths", "pieces", "masked")

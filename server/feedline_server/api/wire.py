@@ -1,6 +1,10 @@
 """Between the proto's messages and the jobs layer's own types."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
+import pyarrow as pa
 
 from feedline.v1 import feedline_pb2 as pb
 from feedline.wire import payload_prefix
@@ -56,7 +60,7 @@ def read_progress(message: pb.Progress) -> Report:
     """Translate a reader's report."""
     if not (message.finished <= message.handed <= MAX_STEP and 0 <= message.waited < 1e12):
         raise Invalid("Progress needs finished <= handed, and a time waited that is not negative.")
-    return Report(message.finished, message.handed, message.waited)
+    return Report(message.finished, message.handed, message.waited, message.skip_labelled)
 
 
 def write_reply(reply: Waiting | Opened | End | bytes) -> bytes:
@@ -99,6 +103,7 @@ def write_frame(frame: Frame) -> bytes:
         sources=frame.sources.astype("<u4").tobytes(),
         valid=None if frame.valid is None else frame.valid.tobytes(),
         labelled=None if frame.labelled is None else frame.labelled.tolist(),
+        skipped_labelled=frame.skipped_labelled,
     )
     payload: list[memoryview | bytes] = []
     size = 0
@@ -109,14 +114,27 @@ def write_frame(frame: Frame) -> bytes:
         header.grid.masked = grid.mask is not None
         size = int(np.dot(frame.rows, grid.widths)) * (grid.id_bytes + header.grid.masked)
         payload += [*grid.ids, *(grid.mask or ())]
-    if frame.columns is not None:
+    if frame.columns:
         header.columns_offset = size + -size % 8
-        stream = frame.columns.schema.serialize(), frame.columns.serialize()
+        stream = _Pieces.of(frame.columns)
         payload += [bytes(-size % 8), *stream]
         size = header.columns_offset + sum(map(len, stream))
     return b"".join(
         [payload_prefix(size), *payload, pb.ReadReply(frame=header).SerializeToString()]
     )
+
+
+class _Pieces(list[Any]):
+    """A file that keeps what is written to it. Arrow hands over its buffers without a copy."""
+
+    write, closed = list.append, False
+
+    @classmethod
+    def of(cls, batches: Sequence[pa.RecordBatch]) -> "_Pieces":
+        with pa.ipc.new_stream(pieces := cls(), batches[0].schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+        return pieces
 
 
 def _epoch(epoch: Epoch) -> pb.Epoch:

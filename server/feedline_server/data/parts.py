@@ -20,7 +20,7 @@ GROUP = "feedline:group"
 """The record's value of the `expand` column, as a string. It is never served."""
 
 PART_BYTES = 32 << 20
-_MAPPED_PARTS = 8192  # well below the 65,530 maps that Linux allows a process
+MAPPED_PARTS = 8192  # well below the 65,530 maps that Linux allows a process
 
 
 def _name(number: int) -> str:
@@ -101,7 +101,7 @@ class Parts:
             self._places += [(file, shard, number) for number in range(len(counts))]
             sizes += counts
         self.starts = np.cumsum(sizes)
-        self.mapped = lru_cache(maxsize=_MAPPED_PARTS)(
+        self.mapped = lru_cache(maxsize=MAPPED_PARTS)(
             lambda part, places=self._places: _read(cache, *places[part][1:])
         )
 

@@ -69,6 +69,11 @@ class Contract(_Stored):
     buckets: tuple[tuple[int, int], ...] = ()
     """Length limit and rows per step, once those too small for a step are merged upward."""
 
+    @property
+    def is_ragged(self) -> bool:
+        """Whether each step is as wide as its longest row."""
+        return "attention_mask" in self.fields
+
     def arrow_schema(self) -> pa.Schema:
         """The columns of mode `rows`, or the extras beside the tokens."""
         return decode_schema(self.row_schema)

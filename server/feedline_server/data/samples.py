@@ -1,7 +1,7 @@
 """Prepared samples, read from memory maps: opening copies nothing, and threads may share one."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import layout
 from .cache import Cache
-from .parts import Parts, concatenate, no_columns
-from .pins import Contract, Pin
+from .parts import MAPPED_PARTS, Parts, concatenate, no_columns
+from .pins import Contract, Pin, decode_schema
 from .schema import conform
 from .tokenizing import open_tokenizer
 
@@ -29,12 +29,26 @@ def _mapped(cache: Cache, key: str, name: str, dtype: DTypeLike) -> NDArray[Any]
     return np.frombuffer(buffer, dtype)
 
 
+@lru_cache(maxsize=256)
+def _narrowed(row_schema: str | None, columns: tuple[str, ...]) -> pa.Schema:
+    schema = decode_schema(row_schema)
+    return pa.schema([schema.field(name) for name in columns])
+
+
+def _select(parts: Parts, row_schema: str | None, part: int, names: tuple[str, ...]) -> Any:
+    """Those of some columns that a part has: as they are served, unless that takes a cast."""
+    (_, batch), schema = parts.mapped(part), _narrowed(row_schema, names)
+    batch = batch.select([name for name in names if name in batch.schema.names])
+    return conform(batch, schema) if batch.schema.types == schema.types else batch
+
+
 class _Records:
     """The entries of a source's shards, gathered from the parts that hold them."""
 
     def __init__(self, cache: Cache, contract: Contract, pin: Pin) -> None:
-        self._files, self._schema = pin.files, contract.arrow_schema()
+        self._files, self._schema = pin.files, contract.row_schema
         self._parts = Parts(cache, [file.shard for file in pin.files])
+        self._part = lru_cache(MAPPED_PARTS)(partial(_select, self._parts, self._schema))
 
     def take(self, entries: NDArray[np.int64], columns: Sequence[str]) -> pa.RecordBatch:
         """These entries in this order, in the contract's types.
@@ -44,7 +58,7 @@ class _Records:
         """
         if not columns:
             return no_columns(len(entries))
-        schema = pa.schema([self._schema.field(name) for name in columns])
+        schema = _narrowed(self._schema, tuple(columns))
         if not len(entries):
             return conform(no_columns(0), schema)
         parts = self._parts.locate(entries)
@@ -53,11 +67,15 @@ class _Records:
         taken = [self._take(int(parts[group[0]]), entries[group], schema) for group in groups]
         return taken[0] if len(taken) == 1 else concatenate(taken).take(np.argsort(order))
 
+    def each(self, entries: NDArray[np.int64], columns: Sequence[str]) -> list[pa.RecordBatch]:
+        """These entries one by one, left where they are unless their type has to change."""
+        names, parts = tuple(columns), self._parts.locate(entries)
+        schema = _narrowed(self._schema, names)
+        places = zip(parts.tolist(), (entries - self._parts.starts[parts]).tolist(), strict=True)
+        return [conform(self._part(part, names).slice(row, 1), schema) for part, row in places]
+
     def _take(self, part: int, entries: NDArray[np.int64], schema: pa.Schema) -> pa.RecordBatch:
-        _, batch = self._parts.mapped(part)
-        stored = batch.schema.names
-        if stored != schema.names:
-            batch = batch.select([name for name in schema.names if name in stored])
+        batch = self._part(part, tuple(schema.names))
         if not batch.num_columns:
             return conform(no_columns(len(entries)), schema)
         return conform(batch.take(entries - self._parts.starts[part]), schema)
@@ -88,8 +106,20 @@ class TokenSamples:
 
     def take(self, samples: NDArray[np.int64], columns: Sequence[str]) -> pa.RecordBatch:
         """The extra columns of these samples. Each piece of a split document has them all."""
-        entries = self._piece_documents[self.index["first_piece"][samples]]
-        return self._records.take(entries, columns)
+        return self._records.take(self._entries(samples), columns)
+
+    def each(self, samples: NDArray[np.int64], columns: Sequence[str]) -> list[pa.RecordBatch]:
+        """The same, as a batch for each sample."""
+        return self._records.each(self._entries(samples), columns)
+
+    def load(self, samples: NDArray[np.int64]) -> None:
+        """Bring these samples into memory. `take` waits for the disk without holding the GIL."""
+        index = self.index[samples]
+        self.tokens.take([index["start"], index["start"] + index["length"] - 1])
+
+    def _entries(self, samples: NDArray[np.int64]) -> NDArray[np.int64]:
+        entries: NDArray[np.int64] = self._piece_documents[self.index["first_piece"][samples]]
+        return entries
 
     def records(self, sample: int) -> list[tuple[str, int]]:
         """The file and row of each piece."""
@@ -114,8 +144,18 @@ class RowSamples:
 
     def take(self, samples: NDArray[np.int64], columns: Sequence[str]) -> pa.RecordBatch:
         """These samples in this order, in the contract's types."""
-        entries = samples if self._listed is None else self._listed[samples]
-        return self._records.take(entries, columns)
+        return self._records.take(self._entries(samples), columns)
+
+    def each(self, samples: NDArray[np.int64], columns: Sequence[str]) -> list[pa.RecordBatch]:
+        """The same, as a batch for each sample."""
+        return self._records.each(self._entries(samples), columns)
+
+    def load(self, samples: NDArray[np.int64]) -> None:
+        """Bring these samples into memory. Arrow waits for the disk without holding the GIL."""
+        self.take(samples, self._fields)
+
+    def _entries(self, samples: NDArray[np.int64]) -> NDArray[np.int64]:
+        return samples if self._listed is None else self._listed[samples]
 
     def records(self, sample: int) -> list[tuple[str, int]]:
         return [self._records.origin(sample if self._listed is None else self._listed[sample])]

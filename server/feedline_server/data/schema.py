@@ -124,6 +124,8 @@ def _common(a: pa.DataType, b: pa.DataType) -> pa.DataType:
 
 def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """The batch with exactly these columns and types. Raises rather than change a value."""
+    if batch.schema.equals(schema):
+        return batch
     present = set(batch.schema.names)
     columns = []
     for field in schema:

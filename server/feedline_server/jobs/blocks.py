@@ -12,16 +12,20 @@ from feedline_server.jobs.courses import Course
 from feedline_server.jobs.plan import Samples
 
 BLOCK_ROWS = 16_384
+_OPAQUE = np.dtype((np.void, SAMPLE.itemsize))
+"""An index entry as plain bytes, which NumPy moves whole and not field by field."""
 
 Ints = NDArray[np.int64]
 
 
 def groups(sources: Ints) -> Iterator[tuple[int, Ints]]:
     """Yield each source that occurs, with the places where it does."""
-    order = np.argsort(sources, kind="stable")
-    present, starts = np.unique(sources[order], return_index=True)
-    bounds = [*starts.tolist(), len(order)]
-    for source, start, stop in zip(present.tolist(), bounds, bounds[1:], strict=False):
+    counts = np.bincount(sources)
+    # NumPy sorts narrow integers by radix, ten times as fast.
+    order = np.argsort(sources.astype(np.min_scalar_type(len(counts))), kind="stable")
+    present = np.flatnonzero(counts)
+    stops = np.cumsum(counts[present]).tolist()
+    for source, start, stop in zip(present.tolist(), [0, *stops], stops, strict=False):
         yield source, order[start:stop]
 
 
@@ -45,20 +49,26 @@ class Block:
         span = self.steps_of(steps)
         return slice(self._bounds[span.start], self._bounds[span.stop])
 
+    def by_source(self, steps: range) -> Iterator[tuple[Samples, Ints, Ints]]:
+        """Yield the data of each source in some steps, its samples, and their places among all."""
+        rows = self.rows_of(steps)
+        samples = self.draws.sample[rows]
+        for source, places in groups(self.draws.source[rows]):
+            yield self.data[source], samples[places], places
+
     @cached_property
     def data(self) -> dict[int, Samples]:
         """The data of each source that is drawn."""
-        present = np.unique(self.draws.source).tolist()
+        present = np.flatnonzero(np.bincount(self.draws.source)).tolist()
         return {source: self.course.samples(self.sources[source]) for source in present}
 
     @cached_property
     def index(self) -> NDArray[Any]:
         """In a token mode, where each row's tokens are."""
-        index = np.empty(len(self.draws.source), SAMPLE)
-        for source, rows in groups(self.draws.source):
-            data = cast(TokenSamples, self.data[source])
-            index[rows] = data.index.take(self.draws.sample[rows])
-        return index
+        index = np.empty(len(self.draws.source), _OPAQUE)
+        for data, samples, places in self.by_source(self.steps):
+            index[places] = cast(TokenSamples, data).index.view(_OPAQUE).take(samples)
+        return index.view(SAMPLE)
 
     @cached_property
     def figures(self) -> Ints:

@@ -1,10 +1,11 @@
 """One reader's stream of frames, held back by its lease and by its credit."""
 
 import asyncio
+import os
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from feedline_server.jobs.attendant import Attendant, Session, wait
@@ -18,6 +19,8 @@ from feedline_server.jobs.totals import Totals
 
 _PREFETCH_BYTES = 16 << 20
 _MOST_PREFETCH_BYTES = 256 << 20
+_SLOW_FRAME = 0.02
+"""Seconds. A frame that takes longer is huge, or comes from disk."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,16 @@ class End:
     """See `End` in the proto."""
 
     step: int
+
+
+class Workshop:
+    """Where a replica's frames are made."""
+
+    def __init__(self) -> None:
+        # Apart from the threads that wait for the store, so that leased steps drain without it.
+        self.threads = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "frames")
+        self.turn = asyncio.Lock()
+        """Held for one frame on the event loop, so that all else gets its turn between two."""
 
 
 class Feed:
@@ -55,10 +68,10 @@ class Feed:
         """The last step and the size of each frame that is not wholly handed out."""
         self._steps_per_frame = 1
         self._course: Course | None = None
-        self._ended = False
+        self._ended = self._slow = False
         self.step, self._history = opened.position.step, opened.position.history
 
-    async def replies(self, threads: Executor) -> AsyncIterator[bytes | Waiting | End]:
+    async def replies(self, workshop: Workshop) -> AsyncIterator[bytes | Waiting | End]:
         """Yield encoded frames for as long as the reader stays."""
         loop, told = asyncio.get_running_loop(), 0.0
         while True:
@@ -69,9 +82,9 @@ class Feed:
                 raise Unavailable(str(trouble))
             limit, course = self._limit(view), self._evaluation or view.plan
             if course is not self._course:
-                await loop.run_in_executor(threads, self._adopt, course)
+                await loop.run_in_executor(workshop.threads, self._adopt, course)
             if self.step < limit and not self._ended and self._has_credit():
-                yield await loop.run_in_executor(threads, self._next_reply, course, limit)
+                yield await self._next_reply(workshop, course, range(self.step, limit))
                 continue
             if trouble and time.monotonic() - told > HEARTBEAT:
                 told = time.monotonic()
@@ -99,12 +112,26 @@ class Feed:
             self._credit += self._unread.popleft()[1]
         return self._credit > 0
 
-    def _next_reply(self, course: Course, limit: int) -> bytes | End:
-        frame = self._framer.frame(course, range(self.step, limit)[: self._steps_per_frame])
+    async def _next_reply(self, workshop: Workshop, course: Course, leased: range) -> bytes | End:
+        """A quick frame is made on the event loop: the way to a thread and back costs as much."""
+        wanted = leased[: self._steps_per_frame]
+        self._framer.skip_labelled = self._session.report.skip_labelled
+        if not self._slow and self._framer.is_planned(course, wanted):
+            async with workshop.turn:
+                await asyncio.sleep(0)
+                return self._make_reply(course, wanted)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(workshop.threads, self._make_reply, course, wanted)
+
+    def _make_reply(self, course: Course, wanted: range) -> bytes | End:
+        started = time.monotonic()
+        frame = self._framer.frame(course, wanted, cold=self._slow)
         if frame is None:
             self._ended = True
             return End(self.step)
         encoded = self._encode(frame)
+        self._slow = time.monotonic() - started > _SLOW_FRAME
+        self._framer.row_bytes = len(encoded) // len(frame.sources)
         self.step, self._history = frame.steps.stop, frame.history
         # Rows may vary in size, so frames grow by steps rather than on the word of a small one.
         fitting = FRAME_BYTES * len(frame.steps) // len(encoded)

@@ -8,13 +8,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from feedline.grid import FIELDS as TOKEN_FIELDS
-from feedline_server.jobs.blocks import Block, Ints, groups
+from feedline_server.jobs.blocks import Block, Ints
 from feedline_server.jobs.courses import Course
-from feedline_server.jobs.grids import Grid, gather_grid
+from feedline_server.jobs.grids import Grid, Gridder
 from feedline_server.jobs.totals import Totals
 from feedline_server.order import Epoch
 
-FRAME_BYTES = 1 << 20
+FRAME_BYTES = 2 << 20
+_LARGE_ROW = 32 << 10
+"""From this size on, to copy a row costs more than to send it as a record batch of its own."""
 
 
 @dataclass
@@ -30,8 +32,9 @@ class Frame:
     sources: Ints
     valid: NDArray[np.bool_] | None
     labelled: Ints | None = None
+    skipped_labelled: bool = False
     grid: Grid | None = None
-    columns: pa.RecordBatch | None = None
+    columns: Sequence[pa.RecordBatch] = ()
 
 
 class Framer:
@@ -41,17 +44,34 @@ class Framer:
         self._rank, self._world_size, self._fields = rank, world_size, fields
         self._totals = totals
         self._block: Block | None = None
+        self._gridder: Gridder | None = None
         self._sent_sources: object = None
+        self.row_bytes = 0
+        """What a row came to in the last frame."""
+        self.skip_labelled = False
 
-    def frame(self, course: Course, wanted: range) -> Frame | None:
-        """Gather as many of these steps as can share a frame; None if the course has ended."""
-        block = self._block
-        if block is None or block.course is not course or wanted.start not in block.steps:
+    def is_planned(self, course: Course, wanted: range) -> bool:
+        """Tell whether a frame of these steps takes only gathering."""
+        return self._holds(course, wanted.start) and (
+            not self._needs_totals(course) or self._totals.knows(course, wanted)
+        )
+
+    def frame(self, course: Course, wanted: range, *, cold: bool = False) -> Frame | None:
+        """Gather as many of these steps as can share a frame; None if the course has ended.
+
+        With `cold`, their data is first read from disk in a way that lets other threads run.
+        """
+        if not self._holds(course, wanted.start):
             if course.end_by(wanted.start) is not None:
                 return None
-            block = self._block = Block(course, wanted.start, self._rank, self._world_size)
+            self._block = Block(course, wanted.start, self._rank, self._world_size)
+            self._gridder = None
+        block = self._block
+        assert block is not None
         steps = wanted[: block.steps.stop - wanted.start]
         rows, valid = block.rows_of(steps), block.draws.valid
+        for data, samples, _ in block.by_source(steps) if cold and self._fields else ():
+            data.load(samples)
         frame = Frame(
             steps,
             rows=block.draws.rows[block.steps_of(steps)],
@@ -67,20 +87,33 @@ class Framer:
             self._add_tokens(block, frame)
             columns = [name for name in columns if name not in TOKEN_FIELDS]
         if columns:
-            frame.columns = _columns(block, steps, columns)
+            gather = _row_by_row if self.row_bytes >= _LARGE_ROW else _together
+            frame.columns = gather(block, steps, columns)
         return frame
 
+    def _holds(self, course: Course, step: int) -> bool:
+        block = self._block
+        return block is not None and block.course is course and step in block.steps
+
+    def _needs_totals(self, course: Course) -> bool:
+        """Tell whether a frame depends on the other ranks' rows."""
+        if self._world_size == 1 or course.contract.shaping.mode == "rows":
+            return False
+        return course.contract.is_ragged or not self.skip_labelled
+
     def _add_tokens(self, block: Block, frame: Frame) -> None:
-        if self._world_size == 1:
-            figures = block.figures[block.steps_of(frame.steps)]
+        course, steps = block.course, frame.steps
+        if self._needs_totals(course):
+            frame.labelled, widths = self._totals.figures(course, steps).T
+        elif self._world_size == 1:
+            frame.labelled, widths = block.figures[block.steps_of(steps)].T
         else:
-            figures = self._totals.figures(block.course, frame.steps)
-        frame.labelled, widths = figures.T
-        contract = block.course.contract
-        if "attention_mask" not in contract.fields:  # Only documents one to a row are ragged.
-            widths = np.full(len(frame.steps), contract.shaping.seq_len)
+            frame.skipped_labelled = True
+        if not course.contract.is_ragged:
+            widths = np.full(len(steps), course.contract.shaping.seq_len)
         if not set(TOKEN_FIELDS).isdisjoint(self._fields):
-            frame.grid = gather_grid(block, frame.steps, widths, self._fields)
+            self._gridder = self._gridder or Gridder(block, self._fields)
+            frame.grid = self._gridder.grid(steps, widths)
 
     def _new_names(self, block: Block) -> list[str]:
         if block.sources is self._sent_sources:
@@ -89,12 +122,17 @@ class Framer:
         return [source.name for source in block.sources]
 
 
-def _columns(block: Block, steps: range, names: Sequence[str]) -> pa.RecordBatch:
-    rows = block.rows_of(steps)
-    samples, taken, places = block.draws.sample[rows], [], []
-    for source, where in groups(block.draws.source[rows]):
-        taken.append(block.data[source].take(samples[where], names))
-        places.append(where)
+def _together(block: Block, steps: range, names: Sequence[str]) -> list[pa.RecordBatch]:
+    parts = list(block.by_source(steps))
+    taken = [data.take(samples, names) for data, samples, _ in parts]
     if len(taken) == 1:
-        return taken[0]
-    return pa.concat_batches(taken).take(np.argsort(np.concatenate(places)))
+        return taken
+    order = np.argsort(np.concatenate([places for _, _, places in parts]))
+    return [pa.concat_batches(taken).take(order)]
+
+
+def _row_by_row(block: Block, steps: range, names: Sequence[str]) -> list[pa.RecordBatch]:
+    rows: dict[int, pa.RecordBatch] = {}
+    for data, samples, places in block.by_source(steps):
+        rows.update(zip(places.tolist(), data.each(samples, names), strict=True))
+    return [rows[place] for place in range(len(rows))]

@@ -23,31 +23,40 @@ class Grid:
     mask: list[memoryview] | None = None
 
 
-def gather_grid(block: Block, steps: range, widths: Ints, fields: Sequence[str]) -> Grid:
-    """Return what a reader needs to make these fields of some steps."""
-    rows = block.rows_of(steps)
-    index, sources = block.index[rows], block.draws.source[rows].tolist()
-    data = {source: cast(TokenSamples, block.data[source]) for source in set(sources)}
-    gaps = np.repeat(widths, block.draws.rows[block.steps_of(steps)]) - index["length"]
-    pad_id = block.course.contract.pad_id
+class Gridder:
+    """Gathers the grids of one block. What they have in common is looked up once."""
 
-    tokens = {source: samples.tokens.data for source, samples in data.items()}
-    ids = _slices(tokens, sources, index["start"], index["length"])
-    sizes = {view.itemsize for view in tokens.values()}
-    dtype = np.dtype("<u4" if 4 in sizes or pad_id > 0xFFFF else "<u2")
-    if sizes != {dtype.itemsize}:
-        ids = [np.asarray(row, dtype).data for row in ids]
-    grid = Grid(_padded(ids, gaps, dtype.type(pad_id)), dtype.itemsize, widths, index["length"])
+    def __init__(self, block: Block, fields: Sequence[str]) -> None:
+        data = cast(dict[int, TokenSamples], block.data)
+        self._block, pad_id = block, block.course.contract.pad_id
+        self._tokens = {source: each.tokens.data for source, each in data.items()}
+        sizes = {view.itemsize for view in self._tokens.values()}
+        self._dtype = np.dtype("<u4" if 4 in sizes or pad_id > 0xFFFF else "<u2")
+        self._widens, self._pad_id = sizes != {self._dtype.itemsize}, self._dtype.type(pad_id)
+        self._pieces, self._masks = {}, {}
+        if "labels" in fields or "position_ids" in fields:
+            self._pieces = {source: each.piece_lengths.data for source, each in data.items()}
+        if "labels" in fields:
+            self._masks = {s: each.mask.data for s, each in data.items() if each.mask is not None}
 
-    if "labels" in fields or "position_ids" in fields:
-        lengths = {source: samples.piece_lengths.data for source, samples in data.items()}
-        grid.pieces = b"".join(_slices(lengths, sources, index["first_piece"], index["pieces"]))
-    masks = {source: each.mask.data for source, each in data.items() if each.mask is not None}
-    if masks and "labels" in fields:
-        starts = np.where(np.isin(sources, list(masks)), index["start"], 0)
-        masks = dict.fromkeys(data, np.ones(widths.max(), np.uint8).data) | masks
-        grid.mask = _padded(_slices(masks, sources, starts, index["length"]), gaps, np.uint8(0))
-    return grid
+    def grid(self, steps: range, widths: Ints) -> Grid:
+        """Return what a reader needs to make its fields of some steps."""
+        block, rows = self._block, self._block.rows_of(steps)
+        index, sources = block.index[rows], block.draws.source[rows].tolist()
+        lengths = index["length"]
+        gaps = np.repeat(widths, block.draws.rows[block.steps_of(steps)]) - lengths
+        ids = _slices(self._tokens, sources, index["start"], lengths)
+        if self._widens:
+            ids = [np.asarray(row, self._dtype).data for row in ids]
+        grid = Grid(_padded(ids, gaps, self._pad_id), self._dtype.itemsize, widths, lengths)
+        if self._pieces:
+            pieces = _slices(self._pieces, sources, index["first_piece"], index["pieces"])
+            grid.pieces = b"".join(pieces)
+        if self._masks:
+            starts = np.where(np.isin(sources, list(self._masks)), index["start"], 0)
+            masks = dict.fromkeys(self._tokens, np.ones(widths.max(), np.uint8).data) | self._masks
+            grid.mask = _padded(_slices(masks, sources, starts, lengths), gaps, np.uint8(0))
+        return grid
 
 
 def _slices(
@@ -60,6 +69,8 @@ def _slices(
 def _padded(rows: list[memoryview], gaps: Ints, filling: np.generic) -> list[memoryview]:
     if not gaps.any():
         return rows
-    padding, padded = np.full(gaps.max(), filling).data, rows * 2
-    padded[::2], padded[1::2] = rows, [padding[:gap] for gap in gaps.tolist()]
+    padding = np.full(gaps.max(), filling).data
+    padded: list[memoryview] = []
+    for row, gap in zip(rows, gaps.tolist(), strict=True):
+        padded += (row, padding[:gap]) if gap else (row,)
     return padded

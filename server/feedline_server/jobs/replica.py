@@ -1,10 +1,8 @@
 """What one server does for readers. Whatever blocks runs on a thread."""
 
 import asyncio
-import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -14,7 +12,7 @@ from feedline_server.jobs import outset, reports, seating, trainer_changes
 from feedline_server.jobs.attendant import Attendant, Session
 from feedline_server.jobs.checkpoints import Position
 from feedline_server.jobs.errors import Busy, Invalid
-from feedline_server.jobs.feed import End, Feed, Waiting
+from feedline_server.jobs.feed import End, Feed, Waiting, Workshop
 from feedline_server.jobs.frames import Frame
 from feedline_server.jobs.job import Job
 from feedline_server.jobs.preparations import Tally, describe
@@ -33,8 +31,7 @@ class Replica:
         keep_pages()
         self._registry, self._preparer = registry, preparer
         self._attendants: dict[str, Attendant] = {}
-        # Apart from the threads that wait for the store, so that leased steps drain without it.
-        self._framing = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "frames")
+        self._workshop = Workshop()
 
     async def describe(self, request: Request) -> AsyncIterator[Waiting | Opened]:
         """Describe a position, once the job is ready."""
@@ -78,7 +75,7 @@ class Replica:
         listening = asyncio.create_task(_listen(progress, attendant, session, feed))
         try:
             yield opened
-            async for reply in feed.replies(self._framing):
+            async for reply in feed.replies(self._workshop):
                 yield reply
         finally:
             listening.cancel()
@@ -121,7 +118,7 @@ class Replica:
 
     def close(self) -> None:
         """Stop framing. A stream that is still open would fail with an error that is final."""
-        self._framing.shutdown(wait=False)
+        self._workshop.threads.shutdown(wait=False)
 
     def _attendant(self, job: Job) -> Attendant:
         attendant = self._attendants.get(job.name)

@@ -40,6 +40,7 @@ class Report:
     finished: int
     handed: int
     waited: float = 0.0
+    skip_labelled: bool = False
 
 
 class Reader(BaseModel):

@@ -28,6 +28,15 @@ class Totals:
             steps = steps[len(parts[-1]) :]
         return np.concatenate(parts)
 
+    def knows(self, course: Course, steps: range) -> bool:
+        """Tell whether `figures` would neither wait nor plan."""
+        if self._lock.locked() or course is not self._course:
+            return False
+        step = steps.start
+        for known, _ in self._known.copy():
+            step = known.stop if step in known else step
+        return step >= steps.stop
+
     def _covering(self, course: Course, step: int) -> tuple[range, Ints]:
         with self._lock:
             if course is not self._course:
