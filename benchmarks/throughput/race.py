@@ -46,11 +46,11 @@ class Result:
         return f"{self.rate:6.0f} {spread:12} CPU s/s: trainer {trainer:.2f}, server {server:.2f}"
 
 
-def own_process() -> ProcessPoolExecutor:
-    """Return a new process that has imported torch, as a trainer has."""
+def own_process(count: int = 1) -> ProcessPoolExecutor:
+    """Return new processes that have imported torch, as a trainer has."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch"])
-    return ProcessPoolExecutor(1, context)
+    return ProcessPoolExecutor(count, context)
 
 
 def race(entrants: Mapping[str, Entrant], rounds: int, seconds: float) -> dict[str, Result]:

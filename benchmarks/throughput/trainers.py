@@ -1,5 +1,6 @@
 """What trainers see of the server: waits, memory, and each other."""
 
+import multiprocessing
 import statistics
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from benchmarks.throughput.workloads import PACK, SEQ_LEN, Workloads, submit
 from feedline import Loader
 
 STEP_SECONDS = 0.01
-READERS = 256
+READERS, HOSTS = 256, 16
 _TIMED_IMPORT = (
     "import time; t = time.perf_counter(); import feedline; print(time.perf_counter() - t)"
 )
@@ -46,26 +47,36 @@ def paced(work: Workloads, report: Report) -> None:
 
 
 def crowd(work: Workloads, report: Report) -> None:
-    """One run of 256 ranks with 8 rows each, which take their steps in turn."""
+    """One run of 256 ranks with 8 rows each, 16 to a process."""
     seconds = report.rounds * report.seconds * 2
     report.heading(f"{READERS} readers")
-    with work.server() as server, own_process() as trainer, httpx.Client() as operator:
+    with (
+        work.server() as server,
+        own_process(HOSTS) as hosts,
+        multiprocessing.get_context("forkserver").Manager() as manager,
+        httpx.Client() as operator,
+    ):
         process = psutil.Process(server.process.pid)
         single, wide = (submit(server, work.tokens, 8 * n, **PACK) for n in (1, READERS))
-        alone = trainer.submit(_sprint, server.address, single, seconds / 2).result()
+        alone = hosts.submit(_sprint, server.address, single, seconds / 2).result()
         before = peak = private_bytes(process)
-        running, answers = trainer.submit(_in_turn, server.address, wide, seconds), []
-        while not running.done():
-            answer = operator.get(f"{server.url}/v1/jobs/{wide}", timeout=60)
-            if answer.json()["cursor"]:
-                answers.append(answer.elapsed.total_seconds() * 1e3)
+        joined, answers = manager.Barrier(HOSTS + 1, timeout=120), []
+        running = [
+            hosts.submit(_in_turn, server.address, wide, host, joined, seconds)
+            for host in range(HOSTS)
+        ]
+        joined.wait()
+        start = time.time() + seconds
+        while (now := time.time()) < start + seconds:
             peak = max(peak, private_bytes(process))
-            time.sleep(0.1)
-        together = running.result()
-        slowest = min(reader["step"] for reader in server.status(wide)["run"]["readers"])
-    report.figure("Together", together * 8 * SEQ_LEN / 1e6, "M tokens/s")
-    report.figure("Against one reader", together / alone, "x", least=0.5)
-    report.figure("The slowest has taken", slowest, "steps", least=1)
+            if now > start:
+                answer = operator.get(f"{server.url}/v1/jobs/{wide}", timeout=60)
+                answers.append(answer.elapsed.total_seconds() * 1e3)
+            time.sleep(0.2)
+        rates = [host.result() for host in running]
+    report.figure("Together", sum(rates) * 8 * SEQ_LEN / 1e6, "M tokens/s")
+    report.figure("Against one reader", sum(rates) / alone, "x", least=0.5)
+    report.figure("The slowest against the fastest", min(rates) / max(rates), "x")
     report.figure("REST, median", statistics.median(answers), "ms", most=100)
     report.figure("REST, 95th percentile", float(np.percentile(answers, 95)), "ms", most=100)
     report.figure("Server memory for each", (peak - before) / READERS / MB, "MB", most=4)
@@ -128,14 +139,14 @@ def _sprint(address: str, job: str, seconds: float, **options: Any) -> float:
         return read_for(loader, seconds)
 
 
-def _in_turn(address: str, job: str, seconds: float) -> float:
-    """Return the batches a second. The first stretch is untimed: prefetching fills up in it."""
+def _in_turn(address: str, job: str, host: int, joined: Any, seconds: float) -> float:
+    """Return the batches a second of one host's ranks, once their prefetching has filled up."""
     with ExitStack() as stack, ThreadPoolExecutor(READERS) as threads:
-        loaders = [
-            stack.enter_context(Loader(address, job, rank=rank, world_size=READERS, fields=IDS))
-            for rank in range(READERS)
-        ]
+        place = {"world_size": READERS, "start_step": 0, "fields": IDS}
+        ranks = range(host, READERS, HOSTS)
+        loaders = [stack.enter_context(Loader(address, job, rank=r, **place)) for r in ranks]
         list(threads.map(next, loaders))
         steps = zip(*loaders, strict=True)
-        read_for(steps, seconds / 2)
-        return read_for(steps, seconds) * READERS
+        joined.wait()
+        read_for(steps, seconds)
+        return read_for(steps, seconds) * len(ranks)

@@ -21,7 +21,7 @@ from feedline.v1 import feedline_pb2 as pb
 from feedline.wire import split_reply
 
 _STEPS_TO_LOOK = 100
-_REPORT_EVERY = 0.2
+_REPORT_EVERY = 0.5
 _REPORT_AT_MOST_EVERY = 0.005
 
 

@@ -69,6 +69,7 @@ class FeedService:
             async with aclosing(reading) as replies:
                 async for reply in replies:
                     await context.write(wire.write_reply(reply))
+                    del reply  # Or an idle stream would keep its last frame.
 
     async def _describe(self, request: pb.Open, context: Context) -> None:
         async with _refusing(context):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from feedline_server.api.server import Settings
 
 _log = logging.getLogger(__name__)
+_SWITCH_SECONDS = 0.0005
+"""How long a thread waits for a busy event loop. A request waits for it some twenty times."""
 
 
 def serve(
@@ -70,6 +73,7 @@ def serve(
         fresh=fresh,
         insecure=insecure,
     )
+    sys.setswitchinterval(_SWITCH_SECONDS)
     asyncio.run(_until_signalled(settings, jobs or []))
 
 

@@ -55,6 +55,8 @@ class Attendant:
         """Why the last transaction failed."""
         self._sessions: set[Session] = set()
         self._departed: list[Session] = []
+        self._news: object = None
+        """All that streams wait for, as it was when they were last woken."""
         self._due = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
@@ -114,8 +116,12 @@ class Attendant:
             await wait(self._due, HEARTBEAT)
 
     def _wake_from_any_thread(self) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._wake_all)
+        view, run = self.job.view, self.job.view.runs.run
+        news = view.record.version, run and (run.generation, run.lease)
+        if news != self._news:
+            self._news = news
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._wake_all)
 
     def _wake_all(self) -> None:
         for session in self._sessions:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from feedline_server.jobs.attendant import Attendant, Session, wait
 from feedline_server.jobs.courses import Course
 from feedline_server.jobs.errors import Stale, Unavailable
-from feedline_server.jobs.frames import FRAME_BYTES, Frame, Framer
+from feedline_server.jobs.frames import Frame, Framer
 from feedline_server.jobs.job import View
 from feedline_server.jobs.runs import HEARTBEAT
 from feedline_server.jobs.seating import Opened, Request
@@ -19,6 +19,7 @@ from feedline_server.jobs.totals import Totals
 
 _PREFETCH_BYTES = 16 << 20
 _MOST_PREFETCH_BYTES = 256 << 20
+_FRAME_BYTES = 2 << 20
 _SLOW_FRAME = 0.02
 """Seconds. A frame that takes longer is huge, or comes from disk."""
 
@@ -66,7 +67,8 @@ class Feed:
         self._credit = min(request.prefetch_bytes or _PREFETCH_BYTES, _MOST_PREFETCH_BYTES)
         self._unread: deque[tuple[int, int]] = deque()
         """The last step and the size of each frame that is not wholly handed out."""
-        self._steps_per_frame = 1
+        self._most_steps, self._last_frame = 0, (0, 1)
+        """The most steps that a frame has had, and the steps and bytes of the last."""
         self._course: Course | None = None
         self._ended = self._slow = False
         self.step, self._history = opened.position.step, opened.position.history
@@ -114,7 +116,9 @@ class Feed:
 
     async def _next_reply(self, workshop: Workshop, course: Course, leased: range) -> bytes | End:
         """A quick frame is made on the event loop: the way to a thread and back costs as much."""
-        wanted = leased[: self._steps_per_frame]
+        # Rows may vary in size, so frames grow by steps rather than on the word of a small one.
+        steps, size = self._last_frame
+        wanted = leased[: max(1, min(_FRAME_BYTES * steps // size, 4 * self._most_steps))]
         self._framer.skip_labelled = self._session.report.skip_labelled
         if not self._slow and self._framer.is_planned(course, wanted):
             async with workshop.turn:
@@ -133,9 +137,8 @@ class Feed:
         self._slow = time.monotonic() - started > _SLOW_FRAME
         self._framer.row_bytes = len(encoded) // len(frame.sources)
         self.step, self._history = frame.steps.stop, frame.history
-        # Rows may vary in size, so frames grow by steps rather than on the word of a small one.
-        fitting = FRAME_BYTES * len(frame.steps) // len(encoded)
-        self._steps_per_frame = max(1, min(fitting, 4 * self._steps_per_frame))
+        self._last_frame = len(frame.steps), len(encoded)
+        self._most_steps = max(self._most_steps, len(frame.steps))
         self._credit -= len(encoded)
         self._unread.append((frame.steps[-1], len(encoded)))
         return encoded

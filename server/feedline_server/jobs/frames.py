@@ -14,7 +14,6 @@ from feedline_server.jobs.grids import Grid, Gridder
 from feedline_server.jobs.totals import Totals
 from feedline_server.order import Epoch
 
-FRAME_BYTES = 2 << 20
 _LARGE_ROW = 32 << 10
 """From this size on, to copy a row costs more than to send it as a record batch of its own."""
 

@@ -77,6 +77,7 @@ class Replica:
             yield opened
             async for reply in feed.replies(self._workshop):
                 yield reply
+                del reply  # Or an idle stream would keep its last frame.
         finally:
             listening.cancel()
             attendant.detach(session)
