@@ -6,9 +6,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-import httpx
-
 from feedline import Loader
+from feedline_server.api.server import Settings
+from feedline_server.jobs import changes
+from feedline_server.jobs.job import View
+from feedline_server.jobs.spec import ChangeSpec
+from feedline_server.jobs.weighing import Scales
 from tests.support import wait_until
 from tests.support.redis_server import RedisServer
 from tests.support.service import Service
@@ -71,15 +74,24 @@ def failover(doomed: Service, other: Service, fault: Callable[[], None]) -> str:
     return f"{longest:.2f} s"
 
 
-def long_log(server: Service) -> str:
+def long_log(server: Service, store: str) -> str:
     """Time a first batch from a restarted server, of 100 sources after 10,000 changes."""
     names, chance = [f"s{number}" for number in range(100)], random.Random(0)
     job = server.job(dict.fromkeys(names, 20))
-    with httpx.Client(base_url=f"{server.url}/v1/jobs/{job}") as client:
-        for step in range(10_000):
-            weights = {name: chance.random() for name in names}
-            client.put("mixture", json={"weights": weights, "step": step * 10}).raise_for_status()
     server.kill()
+    # In one transaction and not by 10,000 requests, which would take minutes.
+    stored = Settings(store=store, cache=server.folder / ".feedline/cache").open_registry().get(job)
+
+    def reweight(view: View) -> None:
+        scales = Scales.of(view.plan.prepared.roster(), 0, 1)
+        specs = [ChangeSpec(weights={n: chance.random() for n in names}) for _ in range(10_000)]
+        drafts = [changes.draft(view, spec, "operator", id=n + 1) for n, spec in enumerate(specs)]
+        view.append(
+            *(changes.resolve(d, specs[n], {}, scales, n * 10) for n, d in enumerate(drafts))
+        )
+
+    stored.transact(reweight)
+    stored.view.plan.end_by(10**5)  # Each request would have walked the log this far.
     server.spawn()
     wait_until(lambda: "Readers connect" in server.log.read_text().splitlines()[-1], "a restart")
     times = []
@@ -103,7 +115,7 @@ def main() -> None:
             with replica() as other:
                 print("Wait after a replica is killed:", failover(server, other, server.kill))
                 print("Wait after a replica freezes:", failover(server, other, server.pause))
-            print("A long log:", long_log(server))
+            print("A long log:", long_log(server, redis.url))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`feedline serve`."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -93,6 +94,7 @@ async def _serve(settings: "Settings", files: Sequence[Path]) -> None:
 
     specs = [(read_job(file), file.parent) for file in files]
     async with serving(settings) as server:
+        gc.freeze()  # Or each full collection would stop the server to go through its modules.
         _log.info("Readers connect to %s; REST is at %s", server.address, server.url)
         with Bars() as bars:
             for status in await launch(server.operations, specs, bars.show):

@@ -8,6 +8,9 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import pyarrow as pa
+
+from feedline.allocator import keep_pages
 from feedline_server.jobs.attendant import Attendant, Session, wait
 from feedline_server.jobs.courses import Course
 from feedline_server.jobs.errors import Stale, Unavailable
@@ -42,6 +45,8 @@ class Workshop:
     """Where a replica's frames are made."""
 
     def __init__(self) -> None:
+        keep_pages()
+        pa.array([0])  # Its first use imports pandas, if that is installed. No reader should wait.
         # Apart from the threads that wait for the store, so that leased steps drain without it.
         self.threads = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "frames")
         self.turn = asyncio.Lock()

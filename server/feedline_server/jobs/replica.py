@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
 
-from feedline.allocator import keep_pages
 from feedline_server.data import Preparer
 from feedline_server.jobs import outset, reports, seating, trainer_changes
 from feedline_server.jobs.attendant import Attendant, Session
@@ -28,7 +27,6 @@ class Replica:
     """Serves any reader of any job in the store."""
 
     def __init__(self, registry: Registry, preparer: Preparer) -> None:
-        keep_pages()
         self._registry, self._preparer = registry, preparer
         self._attendants: dict[str, Attendant] = {}
         self._workshop = Workshop()
