@@ -29,3 +29,7 @@ class StaleError(ConflictError):
 
 class UnavailableError(FeedlineError):
     """The server or its store stayed out of reach, or made no progress, for the whole timeout."""
+
+
+class NoLengthError(InvalidError, TypeError):
+    """The job has no epochs. To `list` and progress bars, a TypeError means just that."""

@@ -73,7 +73,7 @@ class Frame:
 
     def begins_epoch(self, step: int) -> bool:
         """Tell whether a step is an epoch's first, unless a change there says otherwise."""
-        return (step - self.epoch.start) % self.epoch.length == 0
+        return self.epoch.length > 0 and (step - self.epoch.start) % self.epoch.length == 0
 
     @cached_property
     def totals(self) -> dict[int, int]:

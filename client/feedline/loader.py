@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from feedline import checkpoint, placement
-from feedline.errors import FeedlineError, InvalidError
+from feedline.errors import FeedlineError, InvalidError, NoLengthError
 from feedline.frames import BatchInfo, Frame
 from feedline.link import Link
 from feedline.mesh import MeshPlace
@@ -214,7 +214,12 @@ class Loader:
 
     def __len__(self) -> int:
         """Return the number of batches in an epoch, or in the evaluation."""
-        return self.outlook().steps_per_epoch * self._micro_batches
+        if (steps := self.outlook().steps_per_epoch) is None:
+            raise NoLengthError(
+                "The job streams a source, so the length of an epoch is unknown. "
+                "Give the job a `steps_per_epoch`."
+            )
+        return steps * self._micro_batches
 
     def __bool__(self) -> bool:
         return True

@@ -16,7 +16,8 @@ class Outlook:
     fields: tuple[str, ...]
     epoch: int
     epoch_start: int
-    steps_per_epoch: int
+    steps_per_epoch: int | None
+    """None if the job streams a source, and does not give one."""
     end: int | None
     """The first step that the job, or the evaluation, does not have."""
     shares: dict[str, float]
@@ -33,7 +34,7 @@ class Outlook:
             tuple(opened.fields),
             opened.epoch.number,
             opened.epoch.start,
-            opened.epoch.length,
+            opened.epoch.length or None,
             opened.end if opened.HasField("end") else None,
             {name: source.share for name, source in sources},
             {name: source.epochs for name, source in sources if source.HasField("epochs")},

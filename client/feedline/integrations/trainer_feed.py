@@ -47,7 +47,7 @@ class Feed:
         return iter(()) if self.paused else self.loader
 
     def __len__(self) -> int:
-        return len(self.loader)
+        return (self.outlook.steps_per_epoch or self.steps) * self.loader.micro_batches
 
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint holds."""
@@ -58,7 +58,8 @@ class Feed:
         """Return the job's epochs up to the end of the last step. It needs no network."""
         assert self.loader._last is not None
         frame, step, _ = self.loader._last
-        return frame.epoch.number + (step + 1 - frame.epoch.start) / frame.epoch.length
+        length = frame.epoch.length or self.steps  # A job with no epochs is one.
+        return frame.epoch.number + (step + 1 - frame.epoch.start) / length
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -104,7 +105,9 @@ class Events(CallbackHandler):  # type: ignore[misc]
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> Any:
         outlook = self.feed.outlook
-        left = (self.feed.steps - outlook.epoch_start) / outlook.steps_per_epoch
+        left = (self.feed.steps - outlook.epoch_start) / (
+            outlook.steps_per_epoch or self.feed.steps
+        )
         state.num_train_epochs = outlook.epoch + math.ceil(left)
         return super().on_train_begin(args, state, control, **more)
 
@@ -153,5 +156,10 @@ def _planned_steps(args: Any, outlook: Outlook) -> int:
         return int(args.max_steps)
     if outlook.end is not None and args.num_train_epochs == type(args).num_train_epochs:
         return outlook.end
+    if outlook.steps_per_epoch is None:
+        raise InvalidError(
+            "The job streams a source, so the length of an epoch is unknown. Set max_steps, or "
+            "give the job `steps` or `steps_per_epoch`."
+        )
     epochs: float = args.num_train_epochs - outlook.epoch
     return outlook.epoch_start + math.ceil(epochs * outlook.steps_per_epoch)

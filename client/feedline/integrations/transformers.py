@@ -85,7 +85,7 @@ class FeedlineTrainerMixin(_Base):  # type: ignore[misc,valid-type]
         steps, outlook = dataloader.steps, dataloader.outlook
         rows, epoch = self.get_total_train_batch_size(args), max(steps, outlook.step) + 1
         batches = epoch * args.gradient_accumulation_steps
-        samples = outlook.steps_per_epoch * rows
+        samples = (outlook.steps_per_epoch or steps) * rows
         return sys.maxsize, epoch, samples, steps * rows, rows, batches, steps
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> Any:

@@ -7,8 +7,9 @@ from fastapi import APIRouter, Header, Path
 from feedline_server.data import SourceSpec, Strict
 from feedline_server.jobs import archive, changes, reports
 from feedline_server.jobs.archive import Export
+from feedline_server.jobs.inspection import StepReport
 from feedline_server.jobs.operations import Operations
-from feedline_server.jobs.reports import ChangeReport, ChangeSummary, JobStatus, StepReport
+from feedline_server.jobs.reports import ChangeReport, ChangeSummary, JobStatus
 from feedline_server.jobs.spec import ChangeSpec, JobName, JobSpec, Step, Weights, parse
 
 Key = Annotated[str | None, Header(alias="Idempotency-Key", max_length=256)]
@@ -64,7 +65,7 @@ def job_routes(operations: Operations) -> APIRouter:
     @router.get("/{job}/steps/{step}")
     def get_step(job: str, step: Annotated[int, Path(ge=0)]) -> StepReport:
         """Show what is in a step, down to file and record. This moves nothing."""
-        return reports.step_report(registry.get(job).view.plan, step)
+        return operations.inspect(job, step)
 
     return router
 

@@ -15,12 +15,14 @@ import uvicorn
 
 from feedline_server.api import rpc
 from feedline_server.api.app import make_app
-from feedline_server.data import Access, Cache, Preparer
+from feedline_server.data import DEFAULT_LIMIT, Access, Cache, Preparer
 from feedline_server.jobs.errors import Conflict, Invalid
+from feedline_server.jobs.fetcher import Fetcher
 from feedline_server.jobs.operations import Operations
 from feedline_server.jobs.preparations import Preparations
 from feedline_server.jobs.registry import Registry
 from feedline_server.jobs.replica import Replica
+from feedline_server.jobs.spec import size_in_bytes
 from feedline_server.store import StoreUnavailable
 
 _log = logging.getLogger(__name__)
@@ -37,6 +39,7 @@ class Settings:
     http_port: int = 7471
     store: str = ".feedline/state.db"
     cache: Path = Path(".feedline/cache")
+    cache_size: int | str = DEFAULT_LIMIT
     data_roots: tuple[Path, ...] = field(default_factory=lambda: (Path.cwd(),))
     allow_import: Sequence[str] = ()
     no_prepare: bool = False
@@ -83,14 +86,17 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
                 "jobs. Listen on 127.0.0.1, or pass --insecure if the network is trusted."
             )
         _listen(settings.host, settings.grpc_port, "--grpc-port").close()
+        cache_size = size_in_bytes("--cache-size", settings.cache_size)
         registry = await asyncio.to_thread(settings.open_registry)
         stack.callback(registry.store.close)
         await _check_store(registry, fresh=settings.fresh)
 
-        preparer = Preparer(registry.cache, cached_only=settings.no_prepare)
-        preparations = Preparations(registry, preparer)
+        preparer = Preparer(registry.cache, cached_only=settings.no_prepare, cache_size=cache_size)
+        preparations, fetcher = Preparations(registry, preparer), Fetcher(registry, preparer)
         stack.push_async_callback(asyncio.to_thread, preparations.close)
-        operations, replica = Operations(registry, preparations), Replica(registry, preparer)
+        stack.callback(fetcher.close)
+        operations = Operations(registry, preparations, fetcher)
+        replica = Replica(registry, preparer, fetcher)
 
         feed = grpc.aio.server(handlers=[rpc.FeedService(replica).handler()], options=rpc.OPTIONS)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host

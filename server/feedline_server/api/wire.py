@@ -138,4 +138,4 @@ class _Pieces(list[Any]):
 
 
 def _epoch(epoch: Epoch) -> pb.Epoch:
-    return pb.Epoch(number=epoch.number, start=epoch.start, length=epoch.length)
+    return pb.Epoch(number=epoch.number, start=epoch.start, length=epoch.known_length or 0)

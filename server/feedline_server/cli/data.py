@@ -101,15 +101,16 @@ def _show_findings(findings: list[Json]) -> None:
 def _show_forecast(job: Json) -> None:
     steps, epoch = job["steps"], job["steps_per_epoch"]
     end = "no end" if steps is None else f"{steps:,} steps in all"
-    display.say(f"The job {job['name']!r} is prepared: {epoch:,} steps an epoch, and {end}.")
+    epochs = "no epochs" if epoch is None else f"{epoch:,} steps an epoch"
+    display.say(f"The job {job['name']!r} is prepared: {epochs}, and {end}.")
     rows = [
         (
             source["name"] + (f" (from step {source['step']:,})" if source["step"] else ""),
-            f"{source['samples']:,}",
+            "streamed" if source["samples"] is None else f"{source['samples']:,}",
             f"{source['tokens']:,}" if source["tokens"] else None,
             f"{source['eval_samples']:,}" if source["eval_samples"] else None,
             f"{source['share']:.1%}",
-            f"{source['epochs']:,.2f}",
+            None if source["epochs"] is None else f"{source['epochs']:,.2f}",
             _counts(source["skipped"]),
         )
         for source in job["sources"]

@@ -7,12 +7,17 @@ from typer import Argument, Option
 
 DEFAULT_STORE = ".feedline/state.db"
 DEFAULT_CACHE = Path(".feedline/cache")
+DEFAULT_CACHE_SIZE = "100GB"
 
 Store = Annotated[
     str, Option(envvar="FEEDLINE_STORE", help="Where jobs are kept: a SQLite file or redis://...")
 ]
 Cache = Annotated[
     Path, Option(envvar="FEEDLINE_CACHE", help="The folder for prepared data. Replicas share it.")
+]
+CacheSize = Annotated[
+    str,
+    Option(envvar="FEEDLINE_CACHE_SIZE", help="The most disk for streamed data, such as 500GB."),
 ]
 AllowImport = Annotated[
     list[str] | None,

@@ -37,6 +37,7 @@ def serve(
     ] = 7471,
     store: options.Store = options.DEFAULT_STORE,
     cache: options.Cache = options.DEFAULT_CACHE,
+    cache_size: options.CacheSize = options.DEFAULT_CACHE_SIZE,
     data_root: Annotated[
         list[str] | None,
         Option(
@@ -68,6 +69,7 @@ def serve(
         http_port=http_port,
         store=store,
         cache=cache,
+        cache_size=cache_size,
         data_roots=tuple(map(Path, data_root or ["."])),
         allow_import=allow_import or (),
         no_prepare=no_prepare,

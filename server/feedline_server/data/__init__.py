@@ -2,19 +2,22 @@
 
 from .access import Access
 from .cache import Cache
-from .errors import DataError, Forbidden
+from .errors import DataError, Forbidden, Unreachable, changed
 from .layout import SAMPLE
-from .pins import Contract, Pin, PinnedFile, Progress
-from .preparer import Preparer
-from .samples import RowSamples, TokenSamples, open_samples
+from .pins import Contract, Count, Pin, PinnedFile, Progress
+from .preparer import Preparer, Visits
+from .samples import RowSamples, Samples, TokenSamples, open_samples
 from .shaping import Shaping
+from .shelf import DEFAULT_LIMIT, Shard
 from .spec import SourceSpec, Strict, suggest
 
 __all__ = [
+    "DEFAULT_LIMIT",
     "SAMPLE",
     "Access",
     "Cache",
     "Contract",
+    "Count",
     "DataError",
     "Forbidden",
     "Pin",
@@ -22,10 +25,15 @@ __all__ = [
     "Preparer",
     "Progress",
     "RowSamples",
+    "Samples",
     "Shaping",
+    "Shard",
     "SourceSpec",
     "Strict",
     "TokenSamples",
+    "Unreachable",
+    "Visits",
+    "changed",
     "open_samples",
     "suggest",
 ]

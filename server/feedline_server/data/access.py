@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from .errors import DataError, Forbidden
+from .errors import DataError, Forbidden, changed
+from .pins import StreamedFile
 from .readers import InputFile, format_of, saved, stem_of
 from .spec import SourceSpec
 from .transform import Transform
@@ -56,7 +57,7 @@ class Access:
 
     def parts(self, spec: SourceSpec) -> dict[str, list[InputFile]]:
         """The files of each part that `expand` makes by file or split; else of the one part ""."""
-        self._check_transform(spec.transform)
+        self.check_transform(spec.transform)
         if spec.expand == "split":
             if not (splits := self._splits(spec)):
                 raise DataError(
@@ -67,7 +68,17 @@ class Access:
         _check_keys(spec, files)
         return _by_file(files) if spec.expand == "file" else {"": files}
 
-    def _check_transform(self, transform: str | None) -> None:
+    def revisit(self, listed: StreamedFile) -> InputFile:
+        """A file that was listed earlier, provided that it is still allowed and still the same."""
+        if not self._confine(path := Path(listed.name)).is_file():
+            raise changed(listed.name, "has vanished")
+        file = self._input(path, listed.format)
+        if (file.size, file.version) != (listed.size, listed.version):
+            raise changed(listed.name)
+        return file
+
+    def check_transform(self, transform: str | None) -> None:
+        """Raise unless the transform is allowed and exists."""
         if transform is None:
             return
         module = transform.partition(":")[0]
@@ -122,7 +133,14 @@ class Access:
         real = self._confine(path)
         if not real.is_file():
             raise DataError(f"{path} is not a regular file. Correct `path`.")
-        return InputFile(str(path), real, given_format or format_of(path), real.stat().st_size)
+        status = real.stat()
+        return InputFile(
+            str(path),
+            real,
+            given_format or format_of(path),
+            status.st_size,
+            str(status.st_mtime_ns),
+        )
 
     def _matches(self, pattern: str) -> list[Path]:
         if "://" in pattern:

@@ -1,13 +1,14 @@
 """A content-addressed store of folders, each of which is whole or absent."""
 
+import fcntl
 import json
 import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, BinaryIO, Literal, get_args
 
 import pyarrow as pa
 import xxhash
@@ -17,7 +18,7 @@ from .errors import DataError
 
 FORMAT_VERSION = 1
 
-Kind = Literal["shards", "layouts", "tokenizers"]
+Kind = Literal["shards", "layouts", "tokenizers", "streams"]
 Meta = dict[str, Any]
 KEY = re.compile("[0-9a-f]{32}")
 
@@ -87,18 +88,32 @@ class Cache:
         except FileNotFoundError as error:
             raise self.lost(kind, key) from error
 
-    def entries(self) -> Iterator[Path]:
+    def hold(self, kind: Kind, key: str) -> BinaryIO | None:
+        """If an entry exists, keep every process from evicting it until the result is closed."""
+        path = self.folder(kind, key) / "meta.json"
+        with ExitStack() as stack, suppress(FileNotFoundError):
+            file = stack.enter_context(path.open("rb"))
+            fcntl.flock(file, fcntl.LOCK_SH)
+            if self.has(kind, key) and os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                stack.pop_all()
+                return file
+        return None
+
+    def entries(self, *kinds: Kind) -> Iterator[Path]:
         """The folder of each entry, and of each draft: one being written, or left by a crash."""
-        for kind in get_args(Kind):
+        for kind in kinds or get_args(Kind):
             for folder in sorted((self.root / kind).glob("*")):
                 is_ours = KEY.fullmatch(folder.name.removesuffix(".tmp"))
                 if is_ours and folder.is_dir() and not folder.is_symlink():
                     yield folder
 
     def evict(self, folder: Path, unused_since: float, *, dry_run: bool) -> bool:
-        """Remove one of `entries`, unless it is locked or has been used since a time."""
+        """Remove one of `entries`, unless it is locked or held, or has been used since a time."""
         draft = folder.with_suffix(".tmp")
-        with suppress(Timeout, FileNotFoundError), FileLock(folder.with_suffix(".lock"), timeout=0):
+        with suppress(Timeout, FileNotFoundError, BlockingIOError), ExitStack() as locks:
+            locks.enter_context(FileLock(folder.with_suffix(".lock"), timeout=0))
+            if (meta := folder / "meta.json").exists():
+                fcntl.flock(locks.enter_context(meta.open("r+b")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             if folder.stat().st_mtime > unused_since:
                 return False
             if dry_run:
@@ -117,6 +132,13 @@ class Cache:
             "the --cache that the job was prepared in, or remove what is left of the entry and "
             "prepare the same files again."
         )
+
+
+def size_of(folder: Path) -> int:
+    """The bytes in an entry, or none if it has just been renamed."""
+    with suppress(FileNotFoundError):
+        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    return 0
 
 
 def _sync(path: Path) -> None:

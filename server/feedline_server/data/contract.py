@@ -87,6 +87,8 @@ def with_columns(draft: Contract, pins: Mapping[str, Pin]) -> Contract:
             f"`columns` names {taken[0]!r}, which mode {draft.shaping.mode!r} makes itself. "
             "Leave it out, or rename it with a `transform`."
         )
+    if any(pin.stream for pin in pins.values()):
+        union = pa.schema([_allowing_nulls(field) for field in union])
     everywhere = set(union.names).intersection(*(schema.names for schema in schemas.values()))
     return draft.model_copy(
         update={
@@ -95,6 +97,12 @@ def with_columns(draft: Contract, pins: Mapping[str, Pin]) -> Contract:
             "required": tuple(name for name in union.names if name in everywhere),
         }
     )
+
+
+def _allowing_nulls(field: pa.Field) -> pa.Field:
+    """Files yet unread may have nulls. Only a column that is served as an array must not."""
+    is_array = pa.types.is_primitive(field.type) or pa.types.is_fixed_size_list(field.type)
+    return field if is_array else field.with_nullable(True)
 
 
 def check_columns(contract: Contract, schema: pa.Schema) -> None:

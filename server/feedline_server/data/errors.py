@@ -7,3 +7,15 @@ class DataError(Exception):
 
 class Forbidden(DataError):
     """A path lies outside the folders that the server may read."""
+
+
+class Unreachable(DataError):
+    """A remote file could not be had, though it may be later."""
+
+
+def changed(name: str, how: str = "has changed") -> DataError:
+    """The error for a file that is no longer what was listed."""
+    return DataError(
+        f"{name} {how} since the job listed it, and training cannot go on without repeating or "
+        "losing samples. Put it back as it was, or swap the source for the data as it is now."
+    )

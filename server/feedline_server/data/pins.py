@@ -31,6 +31,31 @@ class PinnedFile(_Stored):
     shard: str
 
 
+class StreamedFile(_Stored):
+    """An input file as it was listed. See `InputFile`."""
+
+    name: str
+    format: str
+    size: int
+    version: str
+
+
+class Stream(_Stored):
+    """All that it takes to prepare any one file of a streamed source."""
+
+    spec: dict[str, Any]
+    files: tuple[StreamedFile, ...]
+
+
+class Count(_Stored):
+    """What a streamed file held when it was first read."""
+
+    hash: str
+    samples: int
+    tokens: int = 0
+    skipped: dict[str, int] = {}
+
+
 class Pin(_Stored):
     """One prepared source. The fingerprint covers content and settings, never paths."""
 
@@ -48,6 +73,8 @@ class Pin(_Stored):
     """The source that `expand` made this one from."""
     eval: "Pin | None" = None
     """Its evaluation set, unless that is empty."""
+    stream: Stream | None = None
+    """If it is streamed. It then has no samples or files of its own."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,11 +1,11 @@
 """From source specs to pins: hash the files, build the shards that are missing, form samples."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from .access import Access
-from .cache import Cache
+from .cache import Cache, size_of
 from .contract import (
     check_columns,
     check_values,
@@ -17,16 +17,25 @@ from .contract import (
 )
 from .errors import DataError
 from .layout import build_layout
-from .pins import Contract, Pin, PinnedFile, Progress, decode_schema
+from .pins import Contract, Pin, PinnedFile, Progress, Stream, decode_schema
 from .readers import InputFile
 from .recipe import recipe_for
 from .shaping import Shaping
 from .shards import build_shard, hash_file
+from .shelf import DEFAULT_LIMIT, Shard, Shelf
 from .sources import Draft, draft_parts, finish
 from .spec import SourceSpec
 from .stage import Runner, Task, about, explained
+from .streaming import Streamer
 from .tokenizing import BYTES, pin_tokenizer
 from .workers import Workers
+
+Visits = Callable[[str, int], Iterable[Sequence[int]]]
+"""Given a streamed source's name and number of files, the windows in which they are first read."""
+
+
+def _one_by_one(_: str, files: int) -> Iterable[Sequence[int]]:
+    return ([number] for number in range(files))
 
 
 @dataclass(frozen=True)
@@ -50,9 +59,15 @@ class Preparer:
     """
 
     def __init__(
-        self, cache: Cache, workers: int | None = None, *, cached_only: bool = False
+        self,
+        cache: Cache,
+        workers: int | None = None,
+        *,
+        cached_only: bool = False,
+        cache_size: int = DEFAULT_LIMIT,
     ) -> None:
         self._cache, self._cached_only = cache, cached_only
+        self._shelf = Shelf(cache, cache_size)
         self._workers = Workers(workers)
 
     def prepare_job(
@@ -61,6 +76,7 @@ class Preparer:
         sources: Mapping[str, SourceSpec],
         access: Access,
         progress: Callable[[Progress], None],
+        visits: Visits = _one_by_one,
     ) -> tuple[Contract, dict[str, Pin]]:
         """Prepare a new job's sources, and settle what its batches look like."""
         runner = Runner(self._cache, self._workers, progress)
@@ -68,7 +84,7 @@ class Preparer:
             found = _find(sources, access)
             tokenizer = _pin_tokenizer(runner, shaping.tokenizer, access, next(iter(sources)))
             contract = draft_contract(self._cache, shaping, tokenizer)
-            pins = self._prepare(runner, contract, found)
+            pins = self._prepare(runner, contract, found, access, visits)
             if shaping.eval_fraction and not any(pin.eval for pin in pins.values()):
                 raise DataError(
                     f"the eval split is empty: `eval_fraction` {shaping.eval_fraction} holds out "
@@ -83,17 +99,57 @@ class Preparer:
         sources: Mapping[str, SourceSpec],
         access: Access,
         progress: Callable[[Progress], None],
+        visits: Visits = _one_by_one,
     ) -> dict[str, Pin]:
         """Prepare sources for a job that exists; they must fit its contract."""
         runner = Runner(self._cache, self._workers, progress)
         with explained("the new data"):
-            return _fit(runner, contract, self._prepare(runner, contract, _find(sources, access)))
+            pins = self._prepare(runner, contract, _find(sources, access), access, visits)
+            return _fit(runner, contract, pins)
+
+    def fetch(
+        self,
+        contract: Contract,
+        source: str,
+        stream: Stream,
+        numbers: Sequence[int],
+        access: Access,
+        progress: Callable[[Progress], None],
+    ) -> list[Shard]:
+        """Have some files of a streamed source at hand."""
+        runner = Runner(self._cache, self._workers, progress)
+        with explained(f"source {source!r}"):
+            return self._streamer(runner, contract, access).fetch(source, stream, numbers)
 
     def close(self) -> None:
         """Kill the workers. Calls in progress, and later ones, raise DataError."""
         self._workers.shutdown(cancel_futures=True)
 
+    def _streamer(self, runner: Runner, contract: Contract, access: Access) -> Streamer:
+        build = partial(self._build, runner, "streaming")
+        return Streamer(self._cache, self._shelf, contract, access, build)
+
     def _prepare(
+        self,
+        runner: Runner,
+        contract: Contract,
+        found: Mapping[str, _Found],
+        access: Access,
+        visits: Visits,
+    ) -> dict[str, Pin]:
+        """Of a streamed source, only the evaluation set is prepared whole."""
+        streamed = {name: source for name, source in found.items() if source.spec.streaming}
+        whole = {name: source for name, source in found.items() if name not in streamed}
+        whole |= {n: _Found(s.spec, s.evaluation, {}) for n, s in streamed.items() if s.evaluation}
+        pins = self._prepare_whole(runner, contract, whole)
+        for name, source in streamed.items():
+            files = source.training[""]
+            streamer = self._streamer(runner, contract, access)
+            pin = streamer.pin(name, source.spec, files, visits(name, len(files)))
+            pins[name] = pin.model_copy(update={"eval": pins.get(name)})
+        return pins
+
+    def _prepare_whole(
         self, runner: Runner, contract: Contract, found: Mapping[str, _Found]
     ) -> dict[str, Pin]:
         pinned = self._build_shards(runner, contract, found)
@@ -193,7 +249,7 @@ def _pin_tokenizer(runner: Runner, name: str | None, access: Access, source: str
 
 
 def _size(cache: Cache, shard: str) -> int:
-    return sum(path.stat().st_size for path in cache.folder("shards", shard).iterdir())
+    return size_of(cache.folder("shards", shard))
 
 
 def _fit(runner: Runner, contract: Contract, pins: Mapping[str, Pin]) -> dict[str, Pin]:

@@ -91,8 +91,8 @@ class TokenSamples:
     `mask`, which only chats have, runs beside `tokens` and is 1 where the assistant speaks.
     """
 
-    def __init__(self, cache: Cache, contract: Contract, pin: Pin, key: str) -> None:
-        self._cache, self._contract, self._pin = cache, contract, pin
+    def __init__(self, cache: Cache, contract: Contract, pin: Pin, key: str, home: Cache) -> None:
+        self._cache, self._contract, self._pin, self._home = cache, contract, pin, home
         meta, mapped = cache.meta("layouts", key), partial(_mapped, cache, key)
         self.tokens = mapped(layout.TOKENS, meta["dtype"])
         self.mask = mapped(layout.MASKS, "u1") if layout.MASKS in meta["sizes"] else None
@@ -132,7 +132,7 @@ class TokenSamples:
         ids = self.tokens[start : start + min(length, _PREVIEW_CHARACTERS + 1)].tolist()
         if self._contract.tokenizer_key is None:
             return _shorten(" ".join(map(str, ids)))
-        return _shorten(open_tokenizer(self._cache, self._contract.tokenizer_key).decode(ids))
+        return _shorten(open_tokenizer(self._home, self._contract.tokenizer_key).decode(ids))
 
 
 class RowSamples:
@@ -165,7 +165,11 @@ class RowSamples:
         return _shorten(str(record["text"] if list(record) == ["text"] else record))
 
 
-def open_samples(cache: Cache, contract: Contract, pin: Pin) -> TokenSamples | RowSamples:
+Samples = TokenSamples | RowSamples
+
+
+def open_samples(cache: Cache, contract: Contract, pin: Pin, home: Cache | None = None) -> Samples:
+    """`home` has the tokenizer, if `cache` is that of one streamed file."""
     if pin.layout is None or contract.shaping.mode == "rows":
         return RowSamples(cache, contract, pin)
-    return TokenSamples(cache, contract, pin, pin.layout)
+    return TokenSamples(cache, contract, pin, pin.layout, home or cache)

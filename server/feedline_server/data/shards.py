@@ -63,13 +63,19 @@ def hash_file(file: InputFile, report: Report) -> Content:
 def build_shard(
     cache: Cache, file: InputFile, content: Content, recipe: Recipe, report: Report
 ) -> None:
-    def write(folder: Path) -> Meta:
-        meta = _write(cache, file, recipe, folder, report)
-        if _stamp(file) != content.stamp:
-            raise DataError(f"{file.name} changed while it was read. Try again once it is whole.")
-        return meta
+    cache.build(
+        "shards", content.key(recipe), partial(write_shard, cache, file, content, recipe, report)
+    )
 
-    cache.build("shards", content.key(recipe), write)
+
+def write_shard(
+    cache: Cache, file: InputFile, content: Content, recipe: Recipe, report: Report, folder: Path
+) -> Meta:
+    """Fill an entry's folder. Of the cache, only the tokenizer is used."""
+    meta = _write(cache, file, recipe, folder, report)
+    if _stamp(file) != content.stamp:
+        raise DataError(f"{file.name} changed while it was read. Try again once it is whole.")
+    return meta
 
 
 def _write(cache: Cache, file: InputFile, recipe: Recipe, folder: Path, report: Report) -> Meta:

@@ -115,8 +115,8 @@ def _reasons(skipped: Mapping[str, int]) -> str:
 
 def finish(cache: Cache, draft: Draft, parent: str | None) -> Pin:
     """The pin of a draft whose layouts are built. Its sizes are by the job file's buckets."""
-    pin = _pin(cache, draft, parent)
-    held = draft.eval and _pin(cache, draft.eval, parent)
+    pin = pin_of(cache, draft, parent)
+    held = draft.eval and pin_of(cache, draft.eval, parent)
     by_fraction = draft.plan.subset.eval_fraction is not None
     if not pin.samples and by_fraction and held and held.samples:
         raise DataError(
@@ -135,7 +135,8 @@ def finish(cache: Cache, draft: Draft, parent: str | None) -> Pin:
     return pin.model_copy(update={"eval": held})
 
 
-def _pin(cache: Cache, draft: Draft, parent: str | None) -> Pin:
+def pin_of(cache: Cache, draft: Draft, parent: str | None = None) -> Pin:
+    """The pin of a draft's training samples, of which there may be none."""
     key, laid_out = draft.plan.key, draft.plan.needs_layout
     metas = [cache.meta("shards", shard) for shard in draft.plan.shards]
     layout = cache.meta("layouts", key) if laid_out else {}

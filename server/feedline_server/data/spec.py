@@ -103,6 +103,7 @@ class SourceSpec(Strict):
     transform: str | None = None
     expand: Literal["file", "split"] | ByColumn | None = None
     eval_path: str | tuple[str, ...] | None = None
+    streaming: bool = False
     format: Format | None = None
     delimiter: str | None = None
     encoding: Name | None = None
@@ -192,4 +193,18 @@ class SourceSpec(Strict):
             raise ValueError(f"{given[0]} and {given[1]} both say what to train on. Keep one.")
         if self.expand == "split" and self.split is not None:
             raise ValueError("`expand: split` takes every split and `split` one. Keep one of them.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_streaming(self) -> "SourceSpec":
+        if self.streaming and self.expand:
+            raise ValueError(
+                "`expand` needs the sizes of the parts, which `streaming` does not know. "
+                "List the parts as sources, each with a weight."
+            )
+        if self.streaming and (self.max_epochs or 1) < 1:
+            raise ValueError(
+                "a part of an epoch needs the source's size, which `streaming` does not know. "
+                "Give `max_epochs` of 1 or more, or fewer files."
+            )
         return self

@@ -11,7 +11,7 @@ from feedline_server.data import Strict
 from feedline_server.jobs import changes, journal, reports
 from feedline_server.jobs.errors import Conflict, Invalid
 from feedline_server.jobs.job import Job, View
-from feedline_server.jobs.journal import Created, Event, Record
+from feedline_server.jobs.journal import Counted, Created, Event, Record
 from feedline_server.jobs.mirror import Mirror
 from feedline_server.jobs.registry import Registry
 from feedline_server.jobs.runs import Runs
@@ -50,6 +50,10 @@ def fork(registry: Registry, parent: Job, name: str, step: int | None) -> Job:
     changes.drop_from(view, step)
     entries = [entry.revised(id=n, key=None) for n, entry in enumerate(view.record.log, 1)]
     events: list[Event] = [_renamed(now.record.created, name), now.plan.prepared, *entries]
+    events += [
+        Counted(event="counted", fingerprint=key, files=files)
+        for key, files in now.record.counts.items()
+    ]
     return registry.insert(name, events, view.runs)
 
 

@@ -7,7 +7,9 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 
+from feedline_server.jobs.covers import Coverer
 from feedline_server.jobs.errors import EXPECTED, Refusal, Unavailable, as_refusal
+from feedline_server.jobs.fetcher import Fetcher
 from feedline_server.jobs.job import Job, View
 from feedline_server.jobs.runs import HEARTBEAT, Report
 from feedline_server.jobs.totals import Totals
@@ -49,8 +51,8 @@ class Session:
 class Attendant:
     """Reports progress and leases steps together, at each heartbeat and when steps run low."""
 
-    def __init__(self, job: Job) -> None:
-        self.job, self.totals = job, Totals()
+    def __init__(self, job: Job, fetcher: Fetcher) -> None:
+        self.job, self.totals = job, Totals(Coverer(fetcher, job))
         self.trouble: Refusal | None = None
         """Why the last transaction failed."""
         self._sessions: set[Session] = set()

@@ -7,9 +7,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline_server.data import SAMPLE, TokenSamples
+from feedline_server.data import SAMPLE, Samples, TokenSamples
 from feedline_server.jobs.courses import Course
-from feedline_server.jobs.plan import Samples
+from feedline_server.jobs.covers import Cover, Coverer
 
 BLOCK_ROWS = 16_384
 _OPAQUE = np.dtype((np.void, SAMPLE.itemsize))
@@ -30,15 +30,25 @@ def groups(sources: Ints) -> Iterator[tuple[int, Ints]]:
 
 
 class Block:
-    """One rank's rows of the steps from `start` on, as far as nothing changes."""
+    """One rank's rows of some steps in which nothing changes."""
 
-    def __init__(self, course: Course, start: int, rank: int = 0, world_size: int = 1) -> None:
-        most = max(1, BLOCK_ROWS * world_size // max(course.rows))
-        stretch = course.stretch_at(start)
-        self.course, self.sources = course, stretch.sources
-        self.steps = range(start, min(start + most, course.steady_until(start)))
+    def __init__(self, course: Course, cover: Cover, rank: int = 0, world_size: int = 1) -> None:
+        stretch = course.stretch_at(cover.steps.start)
+        self.course, self.sources, self.steps = course, stretch.sources, cover.steps
         self.draws = stretch.draws(self.steps, rank, world_size)
+        self._cover = cover  # Kept, so that its files are.
+        self.holders, self._files = cover.place(self.draws, len(self.sources))
+        """For each row, the key in `data` of what its sample is in."""
         self._bounds = np.concatenate([[0], np.cumsum(self.draws.rows)])
+
+    @classmethod
+    def starting(
+        cls, course: Course, coverer: Coverer, start: int, rank: int = 0, world_size: int = 1
+    ) -> "Block":
+        """Plan the steps from one on, as far as their data is at hand."""
+        most = max(1, BLOCK_ROWS * world_size // max(course.rows))
+        steps = range(start, min(start + most, course.steady_until(start)))
+        return cls(course, coverer.cover(course, steps), rank, world_size)
 
     def steps_of(self, steps: range) -> slice:
         """Return where some of its steps are, in an array with an item for each step."""
@@ -53,14 +63,14 @@ class Block:
         """Yield the data of each source in some steps, its samples, and their places among all."""
         rows = self.rows_of(steps)
         samples = self.draws.sample[rows]
-        for source, places in groups(self.draws.source[rows]):
-            yield self.data[source], samples[places], places
+        for holder, places in groups(self.holders[rows]):
+            yield self.data[holder], samples[places], places
 
     @cached_property
     def data(self) -> dict[int, Samples]:
-        """The data of each source that is drawn."""
-        present = np.flatnonzero(np.bincount(self.draws.source)).tolist()
-        return {source: self.course.samples(self.sources[source]) for source in present}
+        """Each prepared source and each streamed file that is drawn from."""
+        present = np.flatnonzero(np.bincount(self.holders)).tolist()
+        return {n: self._files.get(n) or self.course.samples(self.sources[n]) for n in present}
 
     @cached_property
     def index(self) -> NDArray[Any]:

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pyarrow as pa
 from feedline.allocator import keep_pages
 from feedline_server.jobs.attendant import Attendant, Session, wait
 from feedline_server.jobs.courses import Course
+from feedline_server.jobs.covers import NotAtHand
 from feedline_server.jobs.errors import Stale, Unavailable
 from feedline_server.jobs.frames import Frame, Framer
 from feedline_server.jobs.job import View
@@ -67,7 +69,7 @@ class Feed:
         self._attendant, self._session, self._encode = attendant, session, encode
         seat = request.seat
         self._evaluation = opened.evaluation
-        totals = Totals() if opened.evaluation else attendant.totals
+        totals = Totals(attendant.totals.coverer) if opened.evaluation else attendant.totals
         self._framer = Framer(seat.rank, seat.world_size, opened.fields, totals)
         self._credit = min(request.prefetch_bytes or _PREFETCH_BYTES, _MOST_PREFETCH_BYTES)
         self._unread: deque[tuple[int, int]] = deque()
@@ -76,6 +78,7 @@ class Feed:
         """The most steps that a frame has had, and the steps and bytes of the last."""
         self._course: Course | None = None
         self._ended = self._slow = False
+        self._lack: NotAtHand | None = None
         self.step, self._history = opened.position.step, opened.position.history
 
     async def replies(self, workshop: Workshop) -> AsyncIterator[bytes | Waiting | End]:
@@ -91,12 +94,29 @@ class Feed:
             if course is not self._course:
                 await loop.run_in_executor(workshop.threads, self._adopt, course)
             if self.step < limit and not self._ended and self._has_credit():
-                yield await self._next_reply(workshop, course, range(self.step, limit))
-                continue
-            if trouble and time.monotonic() - told > HEARTBEAT:
+                try:
+                    yield await self._next_reply(workshop, course, range(self.step, limit))
+                    self._lack = None
+                    continue
+                except NotAtHand as lack:
+                    self._await(lack.with_traceback(None))
+            reason = trouble or (self._lack and self._lack.awaited)
+            if reason and time.monotonic() - told > HEARTBEAT:
                 told = time.monotonic()
-                yield Waiting(str(trouble))
+                yield Waiting(str(reason))
             await wait(self._session.wake, HEARTBEAT)
+
+    def _await(self, lack: NotAtHand) -> None:
+        """Be woken when a fetch ends. If it has, the plan is about to have its counts."""
+        loop, wake = asyncio.get_running_loop(), self._session.wake
+
+        def done(_: object) -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(wake.set)
+
+        if not (self._lack and self._lack.awaited is lack.awaited):
+            lack.awaited.opened.add_done_callback(done)
+        self._lack = lack
 
     def _limit(self, view: View) -> int:
         session, run = self._session, view.runs.run

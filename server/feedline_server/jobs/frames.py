@@ -63,7 +63,8 @@ class Framer:
         if not self._holds(course, wanted.start):
             if course.end_by(wanted.start) is not None:
                 return None
-            self._block = Block(course, wanted.start, self._rank, self._world_size)
+            place = self._rank, self._world_size
+            self._block = Block.starting(course, self._totals.coverer, wanted.start, *place)
             self._gridder = None
         block = self._block
         assert block is not None

@@ -42,7 +42,7 @@ class Gridder:
     def grid(self, steps: range, widths: Ints) -> Grid:
         """Return what a reader needs to make its fields of some steps."""
         block, rows = self._block, self._block.rows_of(steps)
-        index, sources = block.index[rows], block.draws.source[rows].tolist()
+        index, sources = block.index[rows], block.holders[rows].tolist()
         lengths = index["length"]
         gaps = np.repeat(widths, block.draws.rows[block.steps_of(steps)]) - lengths
         ids = _slices(self._tokens, sources, index["start"], lengths)

@@ -4,16 +4,16 @@ Its length is the log's version. A replica catches up by reading the events past
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from feedline_server.data import Contract, Pin, SourceSpec
+from feedline_server.data import Contract, Count, Pin, SourceSpec
 from feedline_server.jobs.errors import Conflict
 from feedline_server.jobs.spec import JobSpec
-from feedline_server.order import ORDER_VERSION, Change, Rescheduling, Roster, Source
+from feedline_server.order import ORDER_VERSION, STREAMED, Change, Rescheduling, Roster, Source
 
 RECORD_FORMAT = 1
 
@@ -26,7 +26,8 @@ class Member(BaseModel):
 
     def as_source(self, name: str) -> Source:
         """Return what order needs to know of it."""
-        return Source(name, self.pin.fingerprint, self.pin.sizes, self.max_epochs)
+        sizes = (STREAMED,) if self.pin.stream else self.pin.sizes
+        return Source(name, self.pin.fingerprint, sizes, self.max_epochs)
 
 
 def members_of(pins: Mapping[str, Pin], specs: Mapping[str, SourceSpec]) -> dict[str, Member]:
@@ -56,7 +57,8 @@ class Prepared(BaseModel):
     members: dict[str, Member]
     weights: dict[str, float]
     rows: tuple[int, ...]
-    steps_per_epoch: int
+    steps_per_epoch: int | None
+    """None if it would follow from the size of a streamed source."""
 
     def roster(self) -> Roster:
         """Return the initial sources and weights."""
@@ -69,6 +71,14 @@ class Failed(BaseModel):
 
     event: Literal["failed"]
     error: str
+
+
+class Counted(BaseModel):
+    """Some files of a streamed source have been read for the first time."""
+
+    event: Literal["counted"]
+    fingerprint: str
+    files: dict[int, Count]
 
 
 class Entry(BaseModel):
@@ -125,7 +135,7 @@ class Entry(BaseModel):
         return Entry(**{name: getattr(self, name) for name in Entry.model_fields} | fields)
 
 
-Event = Created | Prepared | Failed | Entry
+Event = Created | Prepared | Failed | Counted | Entry
 _events: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 
 
@@ -161,6 +171,8 @@ class Record:
     error: str | None = None
     entries: dict[int, Entry] = field(default_factory=dict)
     """By id, in the order of their latest events."""
+    counts: dict[str, dict[int, Count]] = field(default_factory=dict)
+    """By a streamed source's fingerprint, then by the number of the file."""
 
     @classmethod
     def of(cls, events: Sequence[Event]) -> "Record":
@@ -177,16 +189,20 @@ class Record:
         if not events:
             return self
         prepared, error, entries = self.prepared, self.error, dict(self.entries)
+        recounted = {event.fingerprint for event in events if isinstance(event, Counted)}
+        counts = self.counts | {key: dict(self.counts.get(key, {})) for key in recounted}
         for event in events:
             if isinstance(event, Entry):
                 entries.pop(event.id, None)
                 entries[event.id] = event
+            elif isinstance(event, Counted):
+                counts[event.fingerprint] |= event.files
             elif isinstance(event, Prepared):
                 prepared = event
             elif isinstance(event, Failed):
                 error = event.error
         version = self.version + len(events)
-        return replace(self, version=version, prepared=prepared, error=error, entries=entries)
+        return Record(self.created, self.spec, version, prepared, error, entries, counts)
 
     @cached_property
     def log(self) -> list[Entry]:

@@ -4,7 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from feedline_server.jobs import changes, outset, reports
+from feedline_server.jobs.covers import Coverer
 from feedline_server.jobs.errors import NotFound
+from feedline_server.jobs.fetcher import Fetcher
+from feedline_server.jobs.inspection import StepReport, step_report
 from feedline_server.jobs.job import Job
 from feedline_server.jobs.preparations import Preparations
 from feedline_server.jobs.registry import Registry
@@ -15,8 +18,8 @@ from feedline_server.jobs.spec import ChangeSpec, JobSpec
 class Operations:
     """Joins the registry, where a request is stored, to the preparation that may follow it."""
 
-    def __init__(self, registry: Registry, preparations: Preparations) -> None:
-        self.registry, self._preparations = registry, preparations
+    def __init__(self, registry: Registry, preparations: Preparations, fetcher: Fetcher) -> None:
+        self.registry, self._preparations, self._fetcher = registry, preparations, fetcher
 
     def create(self, spec: JobSpec, base: Path | None = None) -> Job:
         """Make a job, or find it made, and have it prepared."""
@@ -32,13 +35,17 @@ class Operations:
                 found.append(reports.status(self.registry.get(name).view))
         return found
 
+    def inspect(self, name: str, step: int) -> StepReport:
+        """Trace each row of a step to its records."""
+        return step_report(Coverer(self._fetcher, self.registry.get(name)), step)
+
     def change(
         self, name: str, spec: ChangeSpec, *, key: str | None = None, partial: bool = False
     ) -> ChangeReport:
         """Log a change, and have its data prepared."""
         job = self.registry.get(name)
         if not changes.find_repeat(job.view, spec, key):
-            outset.check_paths(spec.new_data, self.registry.access)
+            outset.check_sources(job.view.record.spec, spec.new_data, self.registry.access)
         entry = job.transact(lambda view: changes.submit(view, spec, partial=partial, key=key))
         if entry.state == "preparing":
             self._preparations.look_now()

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from feedline_server.data import Cache, Pin, RowSamples, TokenSamples, open_samples
+from feedline_server.data import Cache, Pin, Samples, open_samples
 from feedline_server.jobs.checkpoints import Identity, Position
 from feedline_server.jobs.errors import Conflict, Stale
 from feedline_server.jobs.journal import Record
@@ -16,10 +16,9 @@ from feedline_server.order import (
     Source,
     Stage,
     Timeline,
+    Windows,
     derive_key,
 )
-
-Samples = RowSamples | TokenSamples
 
 
 class Plan:
@@ -38,10 +37,13 @@ class Plan:
         self.seed = derive_key("readers", spec.seed)
         self.identity: Identity = earlier.identity if earlier else Identity(spec, prepared)
         self._opened: dict[str, Samples] = earlier._opened if earlier else {}
-        timeline = earlier.timeline if earlier else self._first_timeline()
+        self._windows: dict[str, Windows] = {}
+        totals = self._totals()
+        is_same = earlier and earlier.timeline.rules.totals == totals
+        timeline = earlier.timeline if earlier and is_same else self._first_timeline(totals)
         self.timeline: Timeline = timeline.with_changes([e.change for e in record.log if e.digest])
         self.calendar = Calendar(
-            prepared.steps_per_epoch,
+            prepared.steps_per_epoch or FOREVER,
             spec.steps,
             spec.epochs,
             [entry.rescheduling for entry in record.log if entry.rescheduling],
@@ -104,13 +106,38 @@ class Plan:
         return self._opened[key]
 
     @cached_property
-    def _pins(self) -> dict[str, Pin]:
-        groups = [self.prepared.members, *(e.members for e in self.record.log if e.members)]
-        return {m.as_source(name).key: m.pin for group in groups for name, m in group.items()}
+    def streamed(self) -> list[Source]:
+        """The streamed sources that the job has at any step."""
+        return [source for source, pin in self._members if pin.stream]
 
-    def _first_timeline(self) -> Timeline:
+    def windows(self, source: Source) -> Windows:
+        """Return a streamed source's order, as far as its files have been counted."""
+        if source.key not in self._windows:
+            spec, stream = self.record.spec, self.pin(source).stream
+            counts = self.record.counts.get(source.fingerprint, {})
+            sizes = {number: count.samples for number, count in counts.items()}
+            files = len(stream.files) if stream else 0
+            windows = Windows(spec.seed, source.name, files, sizes, shuffle=spec.shuffle)
+            self._windows[source.key] = windows
+        return self._windows[source.key]
+
+    @cached_property
+    def _members(self) -> list[tuple[Source, Pin]]:
+        groups = [self.prepared.members, *(e.members for e in self.record.log if e.members)]
+        return [(m.as_source(name), m.pin) for group in groups for name, m in group.items()]
+
+    @cached_property
+    def _pins(self) -> dict[str, Pin]:
+        return {source.key: pin for source, pin in self._members}
+
+    def _totals(self) -> dict[str, int]:
+        """The sizes of the streamed sources that can run out, where they are known."""
+        limited = [s for s in self.streamed if s.max_epochs] if self.record.counts else []
+        return {s.fingerprint: total for s in limited if (total := self.windows(s).total)}
+
+    def _first_timeline(self, totals: dict[str, int]) -> Timeline:
         spec, prepared = self.record.spec, self.prepared
-        rules = Rules(prepared.rows, spec.seed, spec.shuffle, spec.on_exhausted == "stop")
-        job = digest([self.record.created.order, self.identity.text, prepared.weights])
+        rules = Rules(prepared.rows, spec.seed, spec.shuffle, spec.on_exhausted == "stop", totals)
+        job = digest([self.record.created.order, self.identity.text, prepared.weights, totals])
         memo = FolderMemo(self.cache.root / "ledgers" / job)
         return Timeline(rules, prepared.roster(), memo)

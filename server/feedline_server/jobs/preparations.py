@@ -113,7 +113,8 @@ class Preparations:
                 self._make_ready(job, outset.prepare(view, self._preparer, access, tally))
             elif entry:
                 spec, access = ChangeSpec.model_validate(entry.request), self._registry.access
-                pins = self._preparer.prepare_more(view.plan.contract, spec.new_data, access, tally)
+                contract, visits = view.plan.contract, outset.first_visits(view.record.spec)
+                pins = self._preparer.prepare_more(contract, spec.new_data, access, tally, visits)
                 job.transact(lambda view: self._land(view, entry, spec, pins))
             self._wake.set()
         except Exception as error:

@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from feedline_server.data import Cache
-from feedline_server.data.cache import KEY
+from feedline_server.data.cache import KEY, size_of
 from feedline_server.jobs import journal
 from feedline_server.jobs.errors import Conflict, Invalid
 from feedline_server.jobs.journal import Record
@@ -46,7 +46,7 @@ def prune(cache: Cache, store: str, *, min_age: float, delete: bool) -> Pruning:
         events = (*_stored(store), *_mirrored(cache.root / "jobs", depth=2))
         pinned = {key for event in events for key in KEY.findall(event)}
         for folder in cache.entries():
-            size = _size(folder)
+            size = size_of(folder)
             if folder.name in pinned:
                 amount = report.pinned
             elif cache.evict(folder, unused_since, dry_run=not delete):
@@ -83,9 +83,3 @@ def _mirrored(folder: Path, depth: int) -> Iterator[str]:
                 yield from _mirrored(path, depth - 1)
             elif path.suffix == ".json":
                 yield path.read_text("utf-8", errors="replace")
-
-
-def _size(folder: Path) -> int:
-    with suppress(FileNotFoundError):  # A draft has become an entry.
-        return sum(path.stat().st_size for path in folder.iterdir())
-    return 0

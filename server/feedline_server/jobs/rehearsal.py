@@ -23,12 +23,13 @@ class SourceForecast(BaseModel):
 
     name: str
     step: int
-    samples: int
+    samples: int | None
+    """None if it is streamed."""
     tokens: int
     eval_samples: int
     skipped: dict[str, int]
     share: float
-    epochs: float
+    epochs: float | None
     """How often it is gone through by the job's end or, with none, in the job's first epoch."""
 
 
@@ -37,7 +38,7 @@ class Forecast(BaseModel):
 
     name: str
     steps: int | None
-    steps_per_epoch: int
+    steps_per_epoch: int | None
     sources: list[SourceForecast]
 
 
@@ -65,8 +66,8 @@ def rehearse(
     with closing(Preparer(cache)) as preparer:
         view.append(*outset.prepare(view, preparer, access, progress))
     plan = view.plan
-    end, epoch = plan.end_by(), plan.calendar.epoch_at(0).length
-    sources = list(_sources(plan, epoch if end is None else end))
+    end, epoch = plan.end_by(), plan.calendar.epoch_at(0).known_length
+    sources = list(_sources(plan, (epoch or 0) if end is None else end))
     return Forecast(name=spec.name, steps=end, steps_per_epoch=epoch, sources=sources)
 
 
@@ -76,14 +77,14 @@ def _sources(plan: Plan, until: int) -> Iterator[SourceForecast]:
     arrivals += [(entry.change.step, entry.members) for entry in plan.record.log]
     for step, members in arrivals:
         for name, member in members.items():
-            pin = member.pin
+            pin, given = member.pin, sum(drawn.get(member.as_source(name).key, ()))
             yield SourceForecast(
                 name=name,
                 step=step,
-                samples=pin.samples,
+                samples=pin.samples or None,
                 tokens=pin.tokens,
                 eval_samples=pin.eval.samples if pin.eval else 0,
                 skipped=pin.skipped,
                 share=plan.timeline.stage_at(step).target_shares.get(name, 0),
-                epochs=sum(drawn.get(member.as_source(name).key, ())) / pin.samples,
+                epochs=given / pin.samples if pin.samples and until else None,
             )

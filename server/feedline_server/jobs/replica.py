@@ -12,6 +12,7 @@ from feedline_server.jobs.attendant import Attendant, Session
 from feedline_server.jobs.checkpoints import Position
 from feedline_server.jobs.errors import Busy, Invalid
 from feedline_server.jobs.feed import End, Feed, Waiting, Workshop
+from feedline_server.jobs.fetcher import Fetcher
 from feedline_server.jobs.frames import Frame
 from feedline_server.jobs.job import Job
 from feedline_server.jobs.preparations import Tally, describe
@@ -26,8 +27,8 @@ _NEWCOMERS_PATIENCE = LAPSE + 2 * HEARTBEAT
 class Replica:
     """Serves any reader of any job in the store."""
 
-    def __init__(self, registry: Registry, preparer: Preparer) -> None:
-        self._registry, self._preparer = registry, preparer
+    def __init__(self, registry: Registry, preparer: Preparer, fetcher: Fetcher) -> None:
+        self._registry, self._preparer, self._fetcher = registry, preparer, fetcher
         self._attendants: dict[str, Attendant] = {}
         self._workshop = Workshop()
 
@@ -100,10 +101,11 @@ class Replica:
         entry = await asyncio.to_thread(job.transact, partial(make, pins=None))
         if entry is None:
             sources, access, tally = call.spec.new_data, self._registry.access, Tally()
-            await asyncio.to_thread(outset.check_paths, sources, access)
+            await asyncio.to_thread(outset.check_sources, job.view.record.spec, sources, access)
             prepare, contract = self._preparer.prepare_more, job.view.plan.contract
+            visits = outset.first_visits(job.view.record.spec)
             work = asyncio.ensure_future(
-                asyncio.to_thread(prepare, contract, sources, access, tally)
+                asyncio.to_thread(prepare, contract, sources, access, tally, visits)
             )
             while not (await asyncio.wait([work], timeout=HEARTBEAT))[0]:
                 yield Waiting(describe(dict(tally.sources)))
@@ -122,7 +124,7 @@ class Replica:
     def _attendant(self, job: Job) -> Attendant:
         attendant = self._attendants.get(job.name)
         if attendant is None or attendant.job is not job:
-            attendant = self._attendants[job.name] = Attendant(job)
+            attendant = self._attendants[job.name] = Attendant(job, self._fetcher)
         return attendant
 
 

@@ -1,13 +1,12 @@
-"""What a job tells of itself: its status, its changes, and what was in a step."""
+"""What a job tells of itself: its status and its changes."""
 
 from bisect import bisect_right
+from collections import Counter
 from datetime import datetime, timezone
 from typing import Any, Literal
 
-import numpy as np
 from pydantic import BaseModel
 
-from feedline_server.jobs.errors import NotFound
 from feedline_server.jobs.job import View
 from feedline_server.jobs.journal import Entry
 from feedline_server.jobs.plan import Plan
@@ -95,29 +94,6 @@ class ChangeReport(ChangeSummary):
     later: list[ChangeSummary]
 
 
-class RecordPlace(BaseModel):
-    """A record of a file, counted from 0."""
-
-    file: str
-    row: int
-
-
-class RowReport(BaseModel):
-    """Where a row came from."""
-
-    source: str
-    epoch: int
-    records: list[RecordPlace]
-    preview: str
-
-
-class StepReport(BaseModel):
-    """A step's rows over all ranks."""
-
-    step: int
-    rows: list[RowReport]
-
-
 def status(view: View) -> JobStatus:
     """Describe a job."""
     record, runs = view.record, view.runs
@@ -136,7 +112,7 @@ def status(view: View) -> JobStatus:
     plan, end = view.plan, view.plan.end_by(runs.cursor)
     step = runs.cursor if end is None else end
     report.state = "ready" if end is None else "finished"
-    report.steps_per_epoch = plan.calendar.epoch_at(step).length
+    report.steps_per_epoch = plan.calendar.epoch_at(step).known_length
     report.steps = plan.calendar.end if end is None else end
     report.sources = sources_at(plan, step)
     return report
@@ -157,22 +133,26 @@ def _source_status(
     plan: Plan, stage: Stage, ledger: Ledger, source: Source, *, ended: bool
 ) -> SourceStatus:
     pin, drawn = plan.pin(source), sum(ledger.drawn.get(source.key, ()))
-    skipped = {**pin.skipped, "skip_steps": ledger.discarded.get(source.key, 0)}
+    parts = plan.record.counts.get(source.fingerprint, {}).values() if pin.stream else [pin]
+    samples = plan.windows(source).total if pin.stream else pin.samples
+    skipped = Counter(skip_steps=ledger.discarded.get(source.key, 0))
+    for part in parts:
+        skipped.update(part.skipped)
     if ended and source.max_epochs and stage.ended:
-        due = sum(source.limit(bucket) or 0 for bucket in range(len(source.sizes)))
-        skipped["unserved_at_end"] = due - drawn
-    elif ended and plan.calendar.epochs:
+        limits = (source.limit(b, stage.rules.totals) for b in range(len(source.sizes)))
+        skipped["unserved_at_end"] = sum(filter(None, limits)) - drawn
+    elif ended and plan.calendar.epochs and samples:
         epochs = min(plan.calendar.epochs, source.max_epochs or plan.calendar.epochs)
-        skipped["unserved_at_end"] = int(epochs * pin.samples) - drawn
+        skipped["unserved_at_end"] = int(epochs * samples) - drawn
     return SourceStatus(
         weight=stage.weights[source.name],
         share=stage.shares[source.name],
-        samples=pin.samples,
-        tokens=pin.tokens,
+        samples=samples,
+        tokens=sum(part.tokens for part in parts),
         eval_samples=pin.eval.samples if pin.eval else 0,
         drawn=drawn,
-        epochs=drawn / pin.samples,
-        skipped={reason: count for reason, count in skipped.items() if count > 0},
+        epochs=drawn / samples if samples else None,
+        skipped=+skipped,
     )
 
 
@@ -216,22 +196,3 @@ def _summary(entry: Entry) -> dict[str, Any]:
         "time": datetime.fromtimestamp(entry.time, timezone.utc),
         "weights": entry.weights or entry.request.get("weights"),
     }
-
-
-def step_report(plan: Plan, step: int) -> StepReport:
-    """Trace each row of a step to its records."""
-    end = plan.end_by(min(step, plan.last_step))
-    if end is not None or step > plan.last_step:
-        raise NotFound(
-            f"The job has no step {step}: it ends at step {plan.last_step if end is None else end}."
-        )
-    stage = plan.timeline.stage_at(step)
-    draws = stage.draws(range(step, step + 1))
-    rows = []
-    for member, sample, epoch in np.transpose([draws.source, draws.sample, draws.epoch]).tolist():
-        source = stage.sources[member]
-        data = plan.samples(source)
-        records = [RecordPlace(file=file, row=row) for file, row in data.records(sample)]
-        preview = data.preview(sample)
-        rows.append(RowReport(source=source.name, epoch=epoch, records=records, preview=preview))
-    return StepReport(step=step, rows=rows)

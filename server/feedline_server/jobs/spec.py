@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, ValidationError, model_validator
 
 from feedline_server.data import Shaping, SourceSpec, Strict
 from feedline_server.jobs.errors import Invalid
@@ -90,9 +90,38 @@ class JobSpec(Shaping):
         """The keys that shape samples."""
         return Shaping.model_validate({key: getattr(self, key) for key in Shaping.model_fields})
 
+    def check_streaming(self, sources: Mapping[str, SourceSpec]) -> None:
+        """Refuse streamed sources if the job needs to see all of a source's data at once."""
+        streamed = [name for name, source in sources.items() if source.streaming]
+        if streamed and self.mode == "bucket":
+            raise Invalid(
+                f"Mode bucket needs the lengths of all documents, so {listed(streamed)} cannot be "
+                "streamed. Use another mode, or remove `streaming`."
+            )
+        if streamed and self.eval_fraction:
+            raise Invalid(
+                f"`eval_fraction` needs all the data at once, so {listed(streamed)} cannot be "
+                "streamed. Give the sources an `eval_path` in its place, or remove `streaming`."
+            )
+
     def _expands(self) -> bool:
         later = (source for change in self.schedule for source in change.new_data.values())
         return any(source.expand for source in (*self.sources.values(), *later))
+
+    @model_validator(mode="after")
+    def _check_sizes_are_known(self) -> "JobSpec":
+        if streamed := [name for name, source in self.sources.items() if source.streaming]:
+            unknown = f"the size of {listed(streamed)} is unknown while it is streamed"
+            if len(self.sources) > 1 and self.sources[streamed[0]].weight is None:
+                raise ValueError(
+                    f"{unknown}, so it cannot be weighed by size. Give each source a `weight`."
+                )
+            if self.epochs and not self.steps_per_epoch:
+                raise ValueError(
+                    f"{unknown}, so `epochs` needs `steps_per_epoch`. For whole passes over the "
+                    "data, give the sources `max_epochs` instead."
+                )
+        return self
 
     @model_validator(mode="after")
     def _check_rows(self) -> "JobSpec":
@@ -135,6 +164,14 @@ def parse(model: type[_Model], given: object) -> _Model:
         return model.model_validate(given)
     except ValidationError as error:
         raise Invalid(explain(error.errors())) from None
+
+
+def size_in_bytes(option: str, given: int | str) -> int:
+    """Read a size such as 500GB or 1.5 GiB."""
+    try:
+        return int(TypeAdapter(Annotated[ByteSize, Field(gt=0)]).validate_python(given))
+    except ValidationError:
+        raise Invalid(f"{option} is {given!r}. Give a positive size, such as 500GB.") from None
 
 
 def explain(errors: Iterable[Mapping[str, Any]]) -> str:

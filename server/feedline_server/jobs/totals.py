@@ -7,6 +7,7 @@ import numpy as np
 
 from feedline_server.jobs.blocks import Block, Ints
 from feedline_server.jobs.courses import Course
+from feedline_server.jobs.covers import Coverer
 
 _KEPT_BLOCKS = 1024
 
@@ -14,7 +15,8 @@ _KEPT_BLOCKS = 1024
 class Totals:
     """The figures of whole steps, kept while a job's ranks pass through them."""
 
-    def __init__(self) -> None:
+    def __init__(self, coverer: Coverer) -> None:
+        self.coverer = coverer
         self._course: Course | None = None
         self._known: deque[tuple[range, Ints]] = deque(maxlen=_KEPT_BLOCKS)
         self._lock = threading.Lock()
@@ -45,6 +47,6 @@ class Totals:
             for known in reversed(self._known):
                 if step in known[0]:
                     return known
-            block = Block(course, step)
+            block = Block.starting(course, self.coverer, step)
             self._known.append((block.steps, block.figures))
             return self._known[-1]

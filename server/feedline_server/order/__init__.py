@@ -3,10 +3,11 @@
 from feedline_server.order.calendar import Calendar, Epoch, Rescheduling
 from feedline_server.order.evaluation import Pass
 from feedline_server.order.ledger import Ledger
-from feedline_server.order.roster import Change, Roster, Source
+from feedline_server.order.roster import STREAMED, Change, Roster, Source
 from feedline_server.order.shuffle import derive_key
 from feedline_server.order.stage import Draws, Rules, Stage
 from feedline_server.order.timeline import FOREVER, Memo, Timeline
+from feedline_server.order.windows import Window, Windows
 
 ORDER_VERSION = 1
 """Stored with each job. Whatever would alter a single batch needs a new one beside this one."""
@@ -14,6 +15,7 @@ ORDER_VERSION = 1
 __all__ = [
     "FOREVER",
     "ORDER_VERSION",
+    "STREAMED",
     "Calendar",
     "Change",
     "Draws",
@@ -27,5 +29,7 @@ __all__ = [
     "Source",
     "Stage",
     "Timeline",
+    "Window",
+    "Windows",
     "derive_key",
 ]

@@ -4,6 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from feedline_server.order.timeline import FOREVER
+
 
 class Epoch(NamedTuple):
     """One of a job's epochs: a count of steps, which its sources' own epochs need not follow."""
@@ -11,6 +13,11 @@ class Epoch(NamedTuple):
     number: int
     start: int
     length: int
+
+    @property
+    def known_length(self) -> int | None:
+        """Its length, unless it goes on for ever."""
+        return None if self.length == FOREVER else self.length
 
     def at(self, step: int) -> "Epoch":
         """Return the epoch of a later step, if the length stays."""

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+STREAMED = 1 << 62
+"""In place of a streamed source's size. Its draws are only numbered, and `Windows` places them."""
 MOST_STAIRS = 1000
 """A ramp moves at every step or, if it is longer, this many times: each move costs a seek time."""
 
@@ -24,11 +26,17 @@ class Source:
         """What its position is kept under, so that data swapped out and back goes on."""
         return f"{self.fingerprint}:{self.name}"
 
-    def limit(self, bucket: int) -> int | None:
-        """Count the draws that it may give from a bucket."""
-        if self.max_epochs is None:
+    @property
+    def is_streamed(self) -> bool:
+        """Whether its size is found out as it is read."""
+        return self.sizes == (STREAMED,)
+
+    def limit(self, bucket: int, totals: Mapping[str, int]) -> int | None:
+        """Count the draws that it may give from a bucket. See `Rules` for the totals."""
+        size = totals.get(self.fingerprint) if self.is_streamed else self.sizes[bucket]
+        if self.max_epochs is None or size is None:
             return None
-        return int(Fraction(str(self.max_epochs)) * self.sizes[bucket])
+        return int(Fraction(str(self.max_epochs)) * size)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """A stretch of steps over which nothing changes."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from feedline_server.order.blend import Blend
 from feedline_server.order.ledger import Ledger
+from feedline_server.order.roster import STREAMED
 from feedline_server.order.shuffle import Ints, Words, derive_key, permute, scramble
 
 
@@ -22,6 +24,10 @@ class Rules:
     seed: int = 0
     shuffle: bool = True
     stop_when_exhausted: bool = False
+    totals: Mapping[str, int] = field(default_factory=dict)
+    """By fingerprint, the sizes of streamed sources. Until its size is known a source cannot run
+    out, which gives the right steps as long as they draw less than has been counted.
+    """
 
 
 class Draws(NamedTuple):
@@ -129,7 +135,8 @@ class Stage:
         sizes = self._sizes[members, bucket]
         epochs, places = np.divmod(turns, sizes)
         if self.rules.shuffle:
-            places = permute(places, sizes, scramble(self._keys[members, bucket], epochs))
+            shuffled = permute(places, sizes, scramble(self._keys[members, bucket], epochs))
+            places = np.where(sizes == STREAMED, places, shuffled)
         # A source's samples are numbered bucket by bucket.
         return members, places + self._sizes[:, :bucket].sum(axis=1)[members], epochs
 
@@ -140,7 +147,7 @@ class Stage:
             [self.weights[s.name] * (s.sizes[bucket] / sum(s.sizes)) for s in self.sources],
             [ledger.drawn.get(source.key, zeros)[bucket] for source in self.sources],
             [ledger.debts.get(source.name, zeros)[bucket] for source in self.sources],
-            [source.limit(bucket) for source in self.sources],
+            [source.limit(bucket, self.rules.totals) for source in self.sources],
             orphaned_debt=sum(ledger.debts[name][bucket] for name in left),
         )
 

@@ -29,6 +29,8 @@ class InputFile:
     """The path with its links resolved."""
     format: str
     size: int
+    version: str = ""
+    """What changes when the file does, as far as a listing tells: a time, an ETag or a commit."""
     start_only: bool = False
     """Whether only its first chunk of records is read, for a dry run."""
 
