@@ -47,7 +47,7 @@ class Feed:
         return iter(()) if self.paused else self.loader
 
     def __len__(self) -> int:
-        return (self.outlook.steps_per_epoch or self.steps) * self.loader.micro_batches
+        return (self.loader.outlook().steps_per_epoch or self.steps) * self.loader.micro_batches
 
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint holds."""

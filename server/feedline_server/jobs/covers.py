@@ -113,13 +113,10 @@ def _needed(plan: Plan, stage: Stage, step: int) -> Iterator[tuple[Source, int, 
         s.key: (s, n) for n, s in enumerate(stage.sources) if s.is_streamed and stage.shares[s.name]
     }
     for source in plan.streamed:
-        if (
-            source.max_epochs
-            and source.key not in active
-            and (drawn := sum(after.get(source.key, ())))
-        ):
-            if not (window := plan.windows(source).at(drawn)).draws:
-                yield source, -1, window
+        drawn = sum(after.get(source.key, ()))
+        may_have_run_out = drawn and source.max_epochs and source.key not in active
+        if may_have_run_out and not (window := plan.windows(source).at(drawn)).draws:
+            yield source, -1, window
     for source, member in active.values():
         draw, last = sum(before.get(source.key, ())), sum(after[source.key])
         while draw <= min(last, _limit(plan, source) - 1):
