@@ -16,11 +16,24 @@ from feedline_server.data import Shaping, SourceSpec
         ({"text": "a", "tokens": "b"}, "Keep one"),
         ({"text": "{a"}, "unmatched brace"),
         ({"text": "{a!r}"}, "literal brace"),
+        ({"path": None}, "needs `path` .* or `hub`"),
+        ({"hub": "org/data"}, "both say where"),
+        ({"config": "en"}, "`config` is for a `hub` dataset"),
+        ({"revision": "main"}, "`revision` is for a `hub` dataset"),
+        ({"path": None, "hub": "org/data", "revision": ".."}, "a branch, a tag or a commit"),
     ],
 )
 def test_a_slip_in_a_source_is_named(keys, message):
     with pytest.raises(ValidationError, match=message):
         SourceSpec(**{"path": "a.jsonl", **keys})
+
+
+@pytest.mark.parametrize(
+    "name", ["json", "", "./data", "../data", "/data", "~/data", "a/b/c", "a/b@main", "hf://a/b"]
+)
+def test_a_hub_name_cannot_be_a_path_or_a_builder(name):
+    with pytest.raises(ValidationError, match="owner and name"):
+        SourceSpec(hub=name)
 
 
 @pytest.mark.parametrize(

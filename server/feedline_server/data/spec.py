@@ -25,6 +25,8 @@ TextUnit = Literal["line", "paragraph", "file"]
 Format = Literal["jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy"]
 Value = bool | int | float | str | None
 
+_HUB_WORD = r"\w([\w.-]{0,94}\w)?"
+
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or lists them when none is near."""
@@ -91,7 +93,10 @@ Condition = Value | Annotated[tuple[Value, ...], Field(min_length=1)] | Range
 class SourceSpec(Strict):
     """One dataset of a mixture."""
 
-    path: str | tuple[str, ...]
+    path: str | tuple[str, ...] | None = None
+    hub: str | None = None
+    config: Name | None = None
+    revision: Name | None = None
     split: Name | None = None
     weight: Annotated[float, Field(ge=0)] | None = None
     max_epochs: Annotated[float, Field(gt=0)] | None = None
@@ -124,7 +129,13 @@ class SourceSpec(Strict):
 
     @property
     def paths(self) -> tuple[str, ...]:
-        return (self.path,) if isinstance(self.path, str) else self.path
+        return (self.path,) if isinstance(self.path, str) else self.path or ()
+
+    @property
+    def evaluation(self) -> "SourceSpec":
+        """The same source, read from its `eval_path`."""
+        keys = {"path": self.eval_path, "hub": None, "config": None, "revision": None}
+        return self.model_copy(update=keys)
 
     @field_validator("path", "eval_path", mode="before")
     @classmethod
@@ -135,6 +146,23 @@ class SourceSpec(Strict):
         if not paths or not all(isinstance(p, str) and p and "\0" not in p for p in paths):
             raise ValueError("expected a file, a folder, a glob or a list of these")
         return given
+
+    @field_validator("hub")
+    @classmethod
+    def _check_hub(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(f"{_HUB_WORD}/{_HUB_WORD}", name, re.ASCII):
+            raise ValueError(
+                "expected a dataset's owner and name, such as Salesforce/wikitext. "
+                "For files and folders, use `path`"
+            )
+        return name
+
+    @field_validator("revision")
+    @classmethod
+    def _check_revision(cls, name: str | None) -> str | None:
+        if name is not None and re.search(r"^\.|\.\.|[\x00-\x20]", name):
+            raise ValueError("expected a branch, a tag or a commit")
+        return name
 
     @field_validator("text")
     @classmethod
@@ -185,6 +213,17 @@ class SourceSpec(Strict):
         except (LookupError, ValueError):
             raise ValueError("expected a text encoding, such as utf-8 or windows-1252") from None
         return name and codecs.lookup(name).name
+
+    @model_validator(mode="after")
+    def _check_origin(self) -> "SourceSpec":
+        if self.path is None and self.hub is None:
+            raise ValueError("a source needs `path` (files) or `hub` (a Hugging Face dataset).")
+        if self.path is not None and self.hub is not None:
+            raise ValueError("`path` and `hub` both say where the data is. Keep one.")
+        for key in ("config", "revision"):
+            if self.hub is None and getattr(self, key) is not None:
+                raise ValueError(f"`{key}` is for a `hub` dataset, not for `path`. Remove it.")
+        return self
 
     @model_validator(mode="after")
     def _check_content(self) -> "SourceSpec":
