@@ -52,7 +52,7 @@ def one_pass(server: Service, job: str) -> None:
 
 def first_batch(server: Service, job: str, step: int) -> float:
     """Time a first batch from a new server with an empty cache."""
-    server.kill()
+    server.kill_all()
     shutil.rmtree(server.folder / ".feedline/cache/streams")
     server.start()
     started = time.perf_counter()

@@ -192,7 +192,7 @@ def test_ten_times_the_cache_size_streams_within_it_and_resumes_on_an_empty_cach
                     state = loader.state_dict()
         assert sorted(row for step in rows for row in step) == list(range(20_000))
         assert max(sizes) <= limit
-        server.kill()
+        server.kill_all()
         shutil.rmtree(streams)
         server.start()
         with server.loader(job, fields=["input_ids"]) as loader:

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 import httpx
+import psutil
 
 from feedline import Loader
 from tests.support import free_port, wait_until
@@ -30,6 +31,13 @@ def replay(address, job, steps, start=0):
     options = {"rank": 0, "world_size": 1, "format": "numpy", "observe": True}
     with Loader(address, job, start_step=start, **options) as loader:
         return take(loader, steps)
+
+
+def _has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class ServerProcess:
@@ -71,6 +79,13 @@ class ServerProcess:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def kill_all(self):
+        """Kill it, and wait for its workers to follow."""
+        self.pause()
+        workers = psutil.Process(self.process.pid).children()
+        self.kill()
+        wait_until(lambda: all(map(_has_ended, workers)), "its workers to end")
 
     def pause(self):
         self.process.send_signal(signal.SIGSTOP)
