@@ -50,11 +50,6 @@ def list_splits(spec: SourceSpec) -> dict[str, list[InputFile]]:
     return _list(spec, None)
 
 
-def splits(spec: SourceSpec) -> list[str]:
-    _, layout = _open(spec)
-    return list(layout.splits(layout.config(spec.config)))
-
-
 def download(file: InputFile, target: Path, report: Callable[[int], None]) -> None:
     """Copy a listed file, whole, to `target`. `report` is told how many bytes are there."""
     _require("httpx")
@@ -147,7 +142,7 @@ def _format(name: str) -> str:
 def _check_parameters(spec: SourceSpec, parameters: Mapping[str, Any]) -> None:
     """A card may say how to parse its files. Ignoring that would give other records, silently."""
     for parameter, value in parameters.items():
-        if parameter in _AS_WE_READ and value == _AS_WE_READ[parameter]:
+        if value == _AS_WE_READ.get(parameter):
             continue
         said = f"The card of the Hub dataset {spec.hub} sets `{parameter}` to {value!r:.80}"
         if (key := _KEY_FOR_PARAMETER.get(parameter)) is None:

@@ -97,7 +97,7 @@ class Layout:
             self._default = str(configs.get_default_config_name() or "") if configs else "default"
         except Exception as error:  # `datasets` checks a card only in part, and trips on the rest
             raise self._bad_card(str(error)) from None
-        self._configs = {str(name): keys for name, keys in configs.items()} or {"default": {}}
+        self._configs = {str(name): keys for name, keys in configs.items()} or _by_folder(sizes)
 
     def config(self, name: str | None) -> str:
         """The config of this name, or the default one."""
@@ -176,6 +176,12 @@ class Layout:
             f"The {self._subject} describes its files wrongly: {' '.join(cause.split())[:200]}. "
             "Choose another `revision`, or download the files and give them as `path`."
         )
+
+
+def _by_folder(paths: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Without a card, a top folder serves as a config, as in the Hub's conversions to Parquet."""
+    folders = sorted({path.partition("/")[0] for path in paths if "/" in path and path[0] != "."})
+    return {folder: {"data_dir": folder} for folder in folders} | {"default": {}}
 
 
 def _kind(paths: list[str]) -> str | None:
