@@ -43,7 +43,7 @@ def embedded(
         settings = Settings(
             store=os.fspath(store),
             cache=Path(cache).absolute(),
-            data_roots=tuple(map(Path, data_roots)),
+            data_roots=tuple(os.fspath(root) for root in data_roots),
             **options,
         )
         try:

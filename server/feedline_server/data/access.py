@@ -1,20 +1,22 @@
-"""From the paths of a spec to the files that they name, within the folders allowed."""
+"""From the paths of a spec to the files that they name, within the roots allowed."""
 
 import glob
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .errors import DataError, Forbidden, changed
+from .naming import is_data
 from .pins import StreamedFile
 from .readers import InputFile, format_of, saved, stem_of
+from .remote import hub, urls
+from .remote.listing import Listing
 from .spec import SourceSpec
 from .transform import Transform
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_NOT_DATA = re.compile(r"\..*|_[^.]*|(readme|licen[cs]e)(\.(md|rst|txt))?", re.IGNORECASE)
 _TABLES = {"csv", "tsv"}
 _TEXTS = {*_TABLES, "json", "jsonl", "text"}
 _FORMATS_OF_KEY = {
@@ -29,18 +31,28 @@ _FORMATS_OF_KEY = {
 
 @dataclass(frozen=True)
 class Access:
-    """Where relative paths start, the folders that may be read (None: any), and the modules that
-    a `transform` may come from.
+    """Where relative paths start, the folders and URL prefixes that may be read (None: any), and
+    the modules that a `transform` may come from.
     """
 
     base: Path
-    roots: tuple[Path, ...] | None = None
+    roots: tuple[Path | str, ...] | None = None
     modules: tuple[str, ...] = ()
+    glance: bool = False
+    """Whether to list only as much of a URL as a few requests tell."""
+
+    @classmethod
+    def within(cls, given: Iterable[Path | str], modules: Iterable[str] = ()) -> "Access":
+        """Access to these data roots alone. Relative paths start at the first that is a folder."""
+        roots = tuple(map(_root, map(str, given)))
+        base = next((root for root in roots if isinstance(root, Path)), Path.cwd())
+        return cls(base, roots, tuple(modules))
 
     def check(self, spec: SourceSpec) -> None:
         """Raise unless what the spec names is allowed and exists. Reads no data."""
-        self.parts(spec)
-        self.eval_files(spec)
+        quick = replace(self, glance=True)
+        quick.parts(spec)
+        quick.eval_files(spec)
 
     def files(self, spec: SourceSpec) -> list[InputFile]:
         """The spec's files, each once: its paths in the order given, each sorted by name."""
@@ -50,26 +62,49 @@ class Access:
         """The files of `eval_path`. `split` applies to it only if it is a DatasetDict."""
         if spec.eval_path is None:
             return []
-        spec = spec.model_copy(update={"path": spec.eval_path})
+        spec = spec.evaluation
         if self._splits(spec) is None:
             return self._find(spec, None)
         return self.files(spec)
 
+    def eval_parts(self, spec: SourceSpec) -> dict[str, list[InputFile]]:
+        """The files of `eval_path`, by part."""
+        if spec.eval_path is None:
+            return {}
+        if spec.expand not in ("file", "split"):
+            return {"": self.eval_files(spec)}
+        own = spec.evaluation
+        return self.parts(own if self._splits(own) else own.model_copy(update={"split": None}))
+
     def parts(self, spec: SourceSpec) -> dict[str, list[InputFile]]:
         """The files of each part that `expand` makes by file or split; else of the one part ""."""
         self.check_transform(spec.transform)
+        # First, since later messages repeat the paths, and one may hold a password.
+        links = [urls.confine(p, self._url_roots) for p in spec.paths if urls.is_url(p)]
         if spec.expand == "split":
+            if spec.hub:
+                return hub.list_splits(spec)
             if not (splits := self._splits(spec)):
                 raise DataError(
                     f"`expand: split` needs a saved DatasetDict, and {spec.path} is not one."
                 )
             return {split: self._find(spec, split) for split in splits}
         files = self._find(spec, spec.split)
+        if links and self.glance:
+            return {"": files}
         _check_keys(spec, files)
         return _by_file(files) if spec.expand == "file" else {"": files}
 
     def revisit(self, listed: StreamedFile) -> InputFile:
-        """A file that was listed earlier, provided that it is still allowed and still the same."""
+        """A file that was listed earlier, provided that it is still allowed and still the same.
+
+        Whether a remote one is the same shows when it is downloaded.
+        """
+        if urls.is_url(name := listed.name):
+            if not name.startswith(hub.PREFIX):
+                urls.confine(name, self._url_roots)
+            known = listed.format, listed.size, listed.version
+            return InputFile(name, Path(Path(name).name), *known, roots=self._url_roots)
         if not self._confine(path := Path(listed.name)).is_file():
             raise changed(listed.name, "has vanished")
         file = self._input(path, listed.format)
@@ -89,15 +124,30 @@ class Access:
             )
         Transform.find(transform)
 
+    @property
+    def _url_roots(self) -> urls.Roots:
+        if self.roots is None:
+            return None
+        return tuple(root for root in self.roots if isinstance(root, str))
+
     def _splits(self, spec: SourceSpec) -> list[str] | None:
-        matches = [match for pattern in spec.paths for match in self._matches(pattern)]
+        matches = [m for p in spec.paths if not urls.is_url(p) for m in self._matches(p)]
         lists = [saved.splits(match, self._confine) for match in matches]
         return list(dict.fromkeys(split for each in lists for split in each or ())) or None
 
     def _find(self, spec: SourceSpec, split: str | None) -> list[InputFile]:
+        if spec.hub:
+            return hub.list_files(spec)
+        found = [file for path in spec.paths for file in self._named(path, split, spec.format)]
+        return list({file.name: file for file in found}.values())
+
+    def _named(self, pattern: str, split: str | None, given_format: str | None) -> list[InputFile]:
+        if urls.is_url(pattern):
+            if split is not None:
+                raise DataError("`split` does not apply to a URL. Name the split's files instead.")
+            return Listing(self._url_roots, given_format, self.glance).files(pattern)
         try:
-            found = [path for pattern in spec.paths for path in self._expand(pattern, split)]
-            return [self._input(path, spec.format) for path in dict.fromkeys(found)]
+            return [self._input(path, given_format) for path in self._expand(pattern, split)]
         except OSError as error:
             raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
@@ -122,7 +172,8 @@ class Access:
 
     def _confine(self, path: Path) -> Path:
         real = Path(os.path.realpath(path))
-        if self.roots is None or any(real.is_relative_to(root.resolve()) for root in self.roots):
+        folders = (root for root in self.roots or () if isinstance(root, Path))
+        if self.roots is None or any(real.is_relative_to(root.resolve()) for root in folders):
             return real
         raise Forbidden(
             f"{path} is outside the server's data roots ({', '.join(map(str, self.roots))}). "
@@ -143,8 +194,6 @@ class Access:
         )
 
     def _matches(self, pattern: str) -> list[Path]:
-        if "://" in pattern:
-            raise DataError("`path` takes local files, not URLs. Download the data first.")
         path = self._absolute(pattern)
         self._confine(path)
         if os.path.exists(path):  # noqa: PTH110 - never raises
@@ -177,19 +226,30 @@ class Access:
                 yield from self._walk(member, split, above | {real})
 
 
+def _root(given: str) -> Path | str:
+    if urls.is_url(given):
+        try:
+            return str(urls.parse(given))
+        except DataError as error:
+            raise DataError(f"--data-root: {error}") from None
+    if not Path(given).is_dir():
+        raise DataError(f"The data root {given} is not a folder. Correct --data-root.")
+    return Path(given).resolve()
+
+
 def _check_keys(spec: SourceSpec, files: list[InputFile]) -> None:
     for key, formats in _FORMATS_OF_KEY.items():
         given = getattr(spec, key) != SourceSpec.model_fields[key].default
         if given and formats.isdisjoint(file.format for file in files):
             raise DataError(
-                f"`{key}` is for {', '.join(sorted(formats))} files, and {spec.path} has none. "
-                "Remove it, or set `format`."
+                f"`{key}` is for {', '.join(sorted(formats))} files, and "
+                f"{spec.path or spec.hub} has none. Remove it, or set `format`."
             )
 
 
 def _by_file(files: list[InputFile]) -> dict[str, list[InputFile]]:
     """Parts are named by path below the folder that all share, without suffixes if that will do."""
-    paths = [Path(os.path.normpath(file.name)) for file in files]
+    paths = [Path("/", os.path.normpath(file.name)) for file in files]
     shared = os.path.commonpath([path.parent for path in paths])
     names = [str(stem_of(path).relative_to(shared)) for path in paths]
     if len(set(names)) < len(names):
@@ -198,9 +258,4 @@ def _by_file(files: list[InputFile]) -> dict[str, list[InputFile]]:
 
 
 def _data_among(paths: list[Path]) -> list[Path]:
-    """Leave out hidden files, markers such as _SUCCESS, and a dataset's read-me and licence."""
-    return sorted(
-        path
-        for path in paths
-        if not _NOT_DATA.fullmatch(path.name) or (path.is_dir() and path.name[0] != ".")
-    )
+    return sorted(path for path in paths if is_data(path.name, folder=path.is_dir()))

@@ -22,6 +22,7 @@ from .parts import GROUP, IDS, MASK, Parts
 from .pins import Contract
 from .readers import Chunk, InputFile
 from .recipe import Recipe, recipe_for
+from .remote import local_copy
 from .shaping import Shaping
 from .shards import build_shard, hash_file
 from .spec import SourceSpec
@@ -58,13 +59,13 @@ def glimpse(
     found, skipped = Glimpse(source=name), Counter[str]()
     try:
         with explained("it"):
-            access.check(spec)
             files = [file for part in access.parts(spec).values() for file in part]
             found.files, found.bytes = len(files), sum(file.size for file in files)
-            for file in [*_ends(files), *_ends(access.eval_files(spec) if spec.eval_path else [])]:
+            for file in [*_ends(files), *_ends(access.eval_files(spec))]:
                 recipe = recipe_for(contract, spec, file)
-                found.columns = found.columns or _columns(file, recipe)
-                shard = _build(cache, file, recipe)
+                with local_copy(file, cache.root, lambda _: None) as local:
+                    found.columns = found.columns or _columns(local, recipe)
+                    shard = _build(cache, local, recipe)
                 skipped.update(cache.meta("shards", shard)["skipped"])
                 if found.sample is None:
                     found.sample, found.labelled = _sample(cache, contract, shard)

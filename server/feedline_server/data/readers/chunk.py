@@ -26,13 +26,19 @@ class InputFile:
     name: str
     """The path as the user knows it."""
     path: Path
-    """The path with its links resolved."""
+    """The path with its links resolved. A remote file can be read only in its `local_copy`."""
     format: str
     size: int
     version: str = ""
     """What changes when the file does, as far as a listing tells: a time, an ETag or a commit."""
     start_only: bool = False
     """Whether only its first chunk of records is read, for a dry run."""
+    roots: tuple[str, ...] | None = None
+    """The URL prefixes to which its server may redirect (None: any)."""
+
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.name
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,54 @@
-"""Files that are not on this machine."""
+"""Files that are not on this machine. They are downloaded, then read as any other."""
 
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from feedline_server.data.errors import changed
 from feedline_server.data.readers import InputFile
+
+from . import hub
+from .driver import Missing
+from .retries import Transient, retrying
+from .stores import driver_for
+from .urls import parse
+
+START_BYTES = 32 << 20
+"""How much is downloaded for a dry run, of a format whose start can be read alone."""
 
 
 @contextmanager
 def local_copy(file: InputFile, folder: Path, report: Callable[[int], None]) -> Iterator[InputFile]:
     """The file itself or, while the block runs, a download of it in a folder."""
-    yield file
+    if not file.is_remote:
+        yield file
+        return
+    with tempfile.TemporaryDirectory(prefix="download-", dir=folder) as own:
+        target = Path(own) / "file"
+        if file.name.startswith(hub.PREFIX):
+            hub.download(file, target, report)
+        else:
+            retrying(partial(_download, file, target, report), file.name)
+        yield replace(file, path=target)
+
+
+def _download(file: InputFile, target: Path, report: Callable[[int], None]) -> None:
+    """The disk is written out here, so that no driver takes its faults for the network's."""
+    url, done = parse(file.name), 0
+    start_will_do = file.start_only and file.format in ("jsonl", "text")
+    try:
+        with target.open("wb") as copy, closing(driver_for(url).read(url, file)) as blocks:
+            for block in blocks:
+                if (done := done + len(block)) > file.size:
+                    raise changed(file.name)
+                copy.write(block)
+                report(done)
+                if start_will_do and done >= START_BYTES:
+                    return
+    except Missing:
+        raise changed(file.name, "has vanished") from None
+    if done < file.size:
+        raise Transient(f"the download ended after {done:,} of {file.size:,} bytes")

@@ -13,6 +13,8 @@ ATTEMPTS = 6
 FIRST_PAUSE = 0.2
 PATIENCE = 120.0
 """The seconds after which no further attempt starts."""
+_LONGEST_COUNTED = 15.0
+"""So that a long download which breaks off is still tried again."""
 
 _T = TypeVar("_T")
 
@@ -27,22 +29,25 @@ class Transient(Exception):
 
 def retrying(action: Callable[[], _T], subject: str, patience: float = PATIENCE) -> _T:
     """Run an action until it raises no Transient, with pauses that double."""
-    deadline, attempt = time.monotonic() + patience, 0
+    attempt = 0
     while True:
+        started = time.monotonic()
         try:
             return action()
         except Transient as fault:
             # The jitter keeps workers that were refused together from returning together.
             pause = max(FIRST_PAUSE * 2**attempt * random.uniform(0.5, 1), fault.retry_after or 0)
+            patience -= min(time.monotonic() - started, _LONGEST_COUNTED)
             attempt += 1
-            if attempt == ATTEMPTS or time.monotonic() + pause > deadline:
+            if attempt == ATTEMPTS or pause > patience:
                 if fault.retry_after:  # callers try again, and must not do so at once
-                    time.sleep(max(0, min(pause, deadline - time.monotonic())))
+                    time.sleep(max(0, min(pause, patience)))
                 raise Unreachable(
                     f"{subject} cannot be reached: {fault}. Check the address, the network and "
                     "the service, then try again."
                 ) from None
         time.sleep(pause)
+        patience -= pause
 
 
 def retry_after(header: str | None) -> float | None:

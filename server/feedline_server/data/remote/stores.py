@@ -1,0 +1,25 @@
+"""The drivers of this process. Each is made on first use, and then keeps its connections."""
+
+import threading
+from functools import cache
+
+from .driver import Driver, Lister
+from .gcs import Gcs
+from .s3 import S3
+from .urls import Url
+from .web import Web
+
+_lock = threading.Lock()
+_web, _s3, _gcs = cache(Web), cache(S3), cache(Gcs)
+
+
+def driver_for(url: Url) -> Driver:
+    if not url.is_web:
+        return lister_for(url)
+    with _lock:
+        return _web()
+
+
+def lister_for(url: Url) -> Lister:
+    with _lock:
+        return _s3() if url.scheme == "s3" else _gcs()
