@@ -40,7 +40,8 @@ class Settings:
     store: str = ".feedline/state.db"
     cache: Path = Path(".feedline/cache")
     cache_size: int | str = DEFAULT_LIMIT
-    data_roots: tuple[Path, ...] = field(default_factory=lambda: (Path.cwd(),))
+    data_roots: tuple[Path | str, ...] = field(default_factory=lambda: (Path.cwd(),))
+    dask: str | None = None
     allow_import: Sequence[str] = ()
     no_prepare: bool = False
     fresh: bool = False
@@ -48,13 +49,8 @@ class Settings:
 
     def open_registry(self) -> Registry:
         """Open the store and the cache."""
-        for root in self.data_roots:
-            if not root.is_dir():
-                raise Invalid(f"The data root {root} is not a folder. Correct --data-root.")
-        roots = tuple(root.resolve() for root in self.data_roots)
-        return Registry(
-            self.store, Cache(self.cache), Access(roots[0], roots, tuple(self.allow_import))
-        )
+        access = Access.within(self.data_roots, self.allow_import)
+        return Registry(self.store, Cache(self.cache), access)
 
 
 @dataclass(frozen=True)
@@ -91,7 +87,12 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         stack.callback(registry.store.close)
         await _check_store(registry, fresh=settings.fresh)
 
-        preparer = Preparer(registry.cache, cached_only=settings.no_prepare, cache_size=cache_size)
+        preparer = Preparer(
+            registry.cache,
+            cached_only=settings.no_prepare,
+            cache_size=cache_size,
+            dask=settings.dask,
+        )
         preparations, fetcher = Preparations(registry, preparer), Fetcher(registry, preparer)
         stack.push_async_callback(asyncio.to_thread, preparations.close)
         stack.callback(fetcher.close)

@@ -36,6 +36,7 @@ def check(
 def prepare(
     file: File,
     cache: options.Cache = options.DEFAULT_CACHE,
+    dask: options.Dask = None,
     allow_import: options.AllowImport = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -51,7 +52,8 @@ def prepare(
             stages[progress.source] = progress.stage, progress.done, progress.total
             bars.show(stages)
 
-        forecast = rehearse(read_job(file), Cache(cache), _access(file, allow_import), draw)
+        access = _access(file, allow_import)
+        forecast = rehearse(read_job(file), Cache(cache), access, draw, dask)
     display.show(forecast.model_dump(), _show_forecast, as_json)
 
 

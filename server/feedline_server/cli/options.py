@@ -19,6 +19,14 @@ CacheSize = Annotated[
     str,
     Option(envvar="FEEDLINE_CACHE_SIZE", help="The most disk for streamed data, such as 500GB."),
 ]
+Dask = Annotated[
+    str | None,
+    Option(
+        envvar="FEEDLINE_DASK",
+        metavar="ADDRESS",
+        help="Prepare data on the Dask cluster with this scheduler. It must share the cache.",
+    ),
+]
 AllowImport = Annotated[
     list[str] | None,
     Option(envvar="FEEDLINE_ALLOW_IMPORT", help="A module that a source's `transform` may use."),

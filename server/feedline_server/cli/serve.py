@@ -42,9 +42,11 @@ def serve(
         list[str] | None,
         Option(
             envvar="FEEDLINE_DATA_ROOT",
-            help="A folder that sources sent over the network may read. Default: this one.",
+            help="A folder or URL prefix that sources sent over the network may read. "
+            "Default: this folder.",
         ),
     ] = None,
+    dask: options.Dask = None,
     allow_import: options.AllowImport = None,
     no_prepare: Annotated[
         bool,
@@ -70,7 +72,8 @@ def serve(
         store=store,
         cache=cache,
         cache_size=cache_size,
-        data_roots=tuple(map(Path, data_root or ["."])),
+        data_roots=tuple(data_root or ["."]),
+        dask=dask,
         allow_import=allow_import or (),
         no_prepare=no_prepare,
         fresh=fresh,

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from . import downloads
 from .access import Access
 from .cache import Cache, size_of
+from .cluster import Cluster
 from .contract import (
     check_columns,
     check_values,
@@ -55,6 +57,7 @@ class _Found:
 class Preparer:
     """Fills the cache in worker processes. Its methods block, and threads may share it.
 
+    The workers are its own or, given the address of a scheduler as `dask`, that cluster's.
     With `cached_only` it still hashes the files, but refuses to build what the cache lacks.
     """
 
@@ -65,10 +68,11 @@ class Preparer:
         *,
         cached_only: bool = False,
         cache_size: int = DEFAULT_LIMIT,
+        dask: str | None = None,
     ) -> None:
         self._cache, self._cached_only = cache, cached_only
         self._shelf = Shelf(cache, cache_size)
-        self._workers = Workers(workers)
+        self._workers = Cluster(dask, cache) if dask else Workers(workers)
 
     def prepare_job(
         self,
@@ -182,11 +186,14 @@ class Preparer:
         for name, source in found.items():
             with about(name):
                 inputs += [(name, f, recipe_for(contract, source.spec, f)) for f in source.files]
-        hashing = [Task(name, f.name, f.size, partial(hash_file, f)) for name, f, _ in inputs]
-        contents = runner.run("hashing", hashing)
+        local = [(name, file) for name, file, _ in inputs if not file.is_remote]
+        hashing = [Task(name, f.name, f.size, partial(hash_file, f)) for name, f in local]
+        contents = dict(zip(local, runner.run("hashing", hashing), strict=True))
+        self._build(runner, "downloading", downloads.missing(self._cache, inputs))
         pinned = {}
         missing: dict[str, Task[None]] = {}
-        for (name, file, recipe), content in zip(inputs, contents, strict=True):
+        for name, file, recipe in inputs:
+            content = contents.get((name, file)) or downloads.noted(self._cache, file)
             key = content.key(recipe)
             pinned[name, file] = PinnedFile(path=file.name, shard=key)
             if not self._cache.has("shards", key):
@@ -224,16 +231,8 @@ def _find(sources: Mapping[str, SourceSpec], access: Access) -> dict[str, _Found
     found = {}
     for name, spec in sources.items():
         with about(name):
-            found[name] = _Found(spec, access.parts(spec), _eval_parts(spec, access))
+            found[name] = _Found(spec, access.parts(spec), access.eval_parts(spec))
     return found
-
-
-def _eval_parts(spec: SourceSpec, access: Access) -> dict[str, list[InputFile]]:
-    if spec.eval_path is None:
-        return {}
-    if spec.expand in ("file", "split"):
-        return access.parts(spec.model_copy(update={"path": spec.eval_path}))
-    return {"": access.eval_files(spec)}
 
 
 def _pin_tokenizer(runner: Runner, name: str | None, access: Access, source: str) -> str | None:

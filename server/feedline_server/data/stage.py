@@ -21,7 +21,7 @@ from .cache import Cache
 from .errors import DataError
 from .pins import Progress
 from .shards import Report
-from .workers import Workers
+from .workers import Pool, WorkersDied
 
 T = TypeVar("T")
 
@@ -46,9 +46,10 @@ def explained(subject: str) -> Iterator[None]:
     except DataError:
         raise
     except BrokenExecutor as error:
+        who = error if isinstance(error, WorkersDied) else "a worker process"
         raise DataError(
-            f"a worker process died while preparing {subject}: it was killed or ran out of "
-            "memory. Try again; finished files are kept."
+            f"{who} died while preparing {subject}: killed, or out of memory. "
+            "Try again; finished files are kept."
         ) from error
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -81,7 +82,7 @@ def _perform(task: Task[T], board: Path, slot: int) -> T:
 @dataclass(frozen=True)
 class Runner:
     cache: Cache
-    workers: Workers
+    workers: Pool
     progress: Callable[[Progress], None]
 
     def run(self, stage: str, tasks: Sequence[Task[T]]) -> list[T]:
@@ -101,7 +102,8 @@ class Runner:
         results: dict[int, T] = {}
         polled = time.monotonic()
         while len(results) < len(tasks):
-            for slot, task in islice(waiting, 2 * self.workers.count - len(running)):
+            room = max(0, 2 * self.workers.count - len(running))  # A cluster can shrink.
+            for slot, task in islice(waiting, room):
                 running[self.workers.submit(_perform, task, board, slot)] = slot
             finished, _ = wait(running, _POLL_SECONDS, FIRST_COMPLETED)
             self.workers.check_open()
@@ -112,6 +114,7 @@ class Runner:
                 tally.advance(slot, tasks[slot].size)
             if time.monotonic() - polled >= _POLL_SECONDS:
                 polled, slots = time.monotonic(), board.read_bytes()
+                tally.note_delay(self.workers.delay)
                 for slot in running.values():
                     tally.advance(slot, int.from_bytes(slots[slot * _SLOT :][:_SLOT], "little"))
         return [results[slot] for slot in range(len(tasks))]
@@ -124,18 +127,29 @@ class _Tally:
         self, stage: str, tasks: Sequence[Task[T]], progress: Callable[[Progress], None]
     ) -> None:
         self._stage, self._progress = stage, progress
+        self._delay: str | None = None
         self._tasks = [(task.source, task.size) for task in tasks]
         self._by_task = [0] * len(tasks)
         self._done: Counter[str] = Counter()
         self._total: Counter[str] = Counter()
         for source, size in self._tasks:
             self._total[source] += size
-        for source, total in self._total.items():
-            progress(Progress(source, stage, 0, total))
+        self._tell(*self._total)
+
+    def note_delay(self, delay: str | None) -> None:
+        """While there is a delay, it is shown in place of the stage."""
+        if delay != self._delay:
+            self._delay = delay
+            self._tell(*self._total)
 
     def advance(self, slot: int, done: int) -> None:
         source, size = self._tasks[slot]
         if (gain := min(done, size) - self._by_task[slot]) > 0:
             self._by_task[slot] += gain
             self._done[source] += gain
-            self._progress(Progress(source, self._stage, self._done[source], self._total[source]))
+            self._tell(source)
+
+    def _tell(self, *sources: str) -> None:
+        stage = self._delay or self._stage
+        for source in sources:
+            self._progress(Progress(source, stage, self._done[source], self._total[source]))

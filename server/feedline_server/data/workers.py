@@ -1,4 +1,4 @@
-"""The local executor: processes that start on demand, are replaced, and die with their parent."""
+"""Where tasks run. Local processes start on demand, are replaced, and die with their parent."""
 
 import os
 import signal
@@ -16,19 +16,39 @@ from .errors import DataError
 T = TypeVar("T")
 
 _IDLE_SECONDS = 60
-_ENVIRONMENT = {
+ENVIRONMENT = {
     "TOKENIZERS_PARALLELISM": "true",
     "TRANSFORMERS_VERBOSITY": "error",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
 
 
-class Workers(Executor):
+class WorkersDied(BrokenExecutor):
+    """A task was given up for the workers that it took with it. The message says which."""
+
+
+class Pool(Executor):
+    """An executor, with what a stage needs to know of it."""
+
+    count = 1
+    """How many tasks it can run at once, as of now."""
+    closed = False
+
+    @property
+    def delay(self) -> str | None:
+        """Why no task can run at present, if none can."""
+        return None
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise DataError("Preparation was stopped because the server is shutting down.")
+
+
+class Workers(Pool):
     """Built on loky, whose workers do not import the user's script and so need no main guard."""
 
     def __init__(self, count: int | None) -> None:
-        self.count: int = count or loky.cpu_count()
-        self.closed = False
+        self.count = count or loky.cpu_count()
         self._lock = threading.Lock()
         self._pool: Any = None
 
@@ -43,10 +63,6 @@ class Workers(Executor):
                 self._pool = self._start()
                 future = self._pool.submit(fn, *args, **kwargs)
         return future
-
-    def check_open(self) -> None:
-        if self.closed:
-            raise DataError("Preparation was stopped because the server is shutting down.")
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
@@ -63,7 +79,7 @@ class Workers(Executor):
             timeout=_IDLE_SECONDS,
             initializer=_follow,
             initargs=(os.getpid(),),
-            env=_ENVIRONMENT,
+            env=ENVIRONMENT,
         )
 
 

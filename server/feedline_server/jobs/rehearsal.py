@@ -57,13 +57,17 @@ def look_over(spec: JobSpec, access: Access) -> list[Glimpse]:
 
 
 def rehearse(
-    spec: JobSpec, cache: Cache, access: Access, progress: Callable[[Progress], None]
+    spec: JobSpec,
+    cache: Cache,
+    access: Access,
+    progress: Callable[[Progress], None],
+    dask: str | None = None,
 ) -> Forecast:
     """Fill the cache just as a server would on being given the job."""
     outset.check(spec, access)
     created = journal.creation(as_written(spec), str(access.base))
     view = View(Record.of([created]), Runs(), time.time(), cache)
-    with closing(Preparer(cache)) as preparer:
+    with closing(Preparer(cache, dask=dask)) as preparer:
         view.append(*outset.prepare(view, preparer, access, progress))
     plan = view.plan
     end, epoch = plan.end_by(), plan.calendar.epoch_at(0).known_length
