@@ -127,6 +127,14 @@ def test_a_download_outlasts_a_fault(site, file, tmp_path, fault):
     assert download(file, tmp_path) == lines("a", 50)
 
 
+def test_a_download_from_a_bucket_outlasts_faults(bucket, tmp_path, pauses):
+    bucket.put("flaky.jsonl", lines("a", 50))
+    [file] = files("s3://corpus/flaky.jsonl")
+    bucket.faults += [500, "cut", 429]
+    assert download(file, tmp_path) == lines("a", 50)
+    assert len(pauses) == 3
+
+
 def test_pauses_grow_and_honour_retry_after(site, file, tmp_path, pauses):
     site.faults["file.jsonl"] += [500, 503, 500]
     download(file, tmp_path)

@@ -30,7 +30,9 @@ def _serving(server):
 
 
 class Bucket:
-    """The bucket s3://corpus on moto's server. `faults` are answered to the next requests."""
+    """The bucket s3://corpus on moto's server. The next requests meet its `faults`: a status, or
+    "cut" for a body that lacks its end.
+    """
 
     def __init__(self):
         from moto.core import DEFAULT_ACCOUNT_ID
@@ -72,7 +74,9 @@ class Bucket:
         self.requests.append((environ["REQUEST_METHOD"], environ["PATH_INFO"]))
         if not self.faults:
             return self._app(environ, start)
-        start(f"{self.faults.pop(0)} Fault", [])
+        if (fault := self.faults.pop(0)) == "cut":
+            return [b"".join(self._app(environ, start))[:-1]]
+        start(f"{fault} Fault", [])
         return [f"<Error><Code>Fault</Code><Message>For {KEY_ID}</Message></Error>".encode()]
 
 
