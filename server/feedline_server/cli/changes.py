@@ -13,7 +13,7 @@ from feedline_server.cli import display, options
 from feedline_server.cli.paths import anchor_source
 
 Name = Annotated[str, Argument(help="The source's name.")]
-DataPath = Annotated[str, Argument(help="A file, a folder or a quoted glob.")]
+DataPath = Annotated[str, Argument(help="A file, a folder, a quoted glob, a URL or hub=NAME.")]
 Keys = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Source keys, as in a job file.")
 ]
@@ -138,7 +138,8 @@ def _sources_at(control: Control, job: str, step: int | None) -> set[str]:
 
 
 def _source(path: str, keys: Iterable[str], weight: float | None) -> Json:
-    pairs: list[tuple[str, Any]] = [("path", path), *map(_key, keys)]
+    first = _key(path) if path.startswith("hub=") else ("path", path)
+    pairs: list[tuple[str, Any]] = [first, *map(_key, keys)]
     if weight is not None:
         pairs.append(("weight", weight))
     return anchor_source(_once_each(pairs), Path.cwd())
