@@ -89,6 +89,14 @@ def test_prune_keeps_what_the_store_or_a_mirror_pins(tmp_path, feedline):
         assert next(iter(loader))["input_ids"][0, 0] == ord("b")
 
 
+def test_prune_removes_an_abandoned_download_and_keeps_the_notes(tmp_path, feedline):
+    note = tmp_path / "downloads" / ("1" * 32)
+    note.with_suffix(".tmp").mkdir(parents=True)
+    note.write_text("hash")
+    feedline("prune", "--cache", tmp_path, "--min-days", 0, "--delete")
+    assert (note.exists(), note.with_suffix(".tmp").exists()) == (True, False)
+
+
 def test_prune_spares_what_is_recent_reused_or_locked(tmp_path, feedline):
     cache = Cache(tmp_path / "cache")
     recent, reused, locked, old = keys = [digit * 32 for digit in "1234"]

@@ -350,3 +350,10 @@ def test_the_sft_example_trains_an_epoch_and_evaluates(tmp_path, monkeypatch):
     assert state["global_step"] == state["max_steps"] > 1
     evaluation = state["log_history"][-1]
     assert evaluation["eval_loss"] == evaluation["eval_loss/chats"] > 0
+
+
+def test_max_steps_is_enough_for_a_streamed_job_without_epochs(service, spec, make):
+    sources = {name: source | {"streaming": True} for name, source in spec["sources"].items()}
+    trainer = make(service.job(mode="pad", seq_len=12, sources=sources), max_steps=7)
+    trainer.train()
+    assert {step: len(rows) for step, rows in trainer.rows.items()} == dict.fromkeys(range(7), 8)

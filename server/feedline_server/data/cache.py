@@ -6,13 +6,13 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, get_args
 
 import pyarrow as pa
 import xxhash
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from .errors import DataError
 
@@ -47,11 +47,20 @@ class Cache:
             os.utime(self.folder(kind, key))
         return (self.folder(kind, key) / "meta.json").exists()
 
-    def build(self, kind: Kind, key: str, write: Callable[[Path], Meta]) -> None:
-        """Make the entry unless it exists. `write` fills a folder and returns its description."""
+    def build(
+        self,
+        kind: Kind,
+        key: str,
+        write: Callable[[Path], Meta],
+        waiting: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Make the entry unless it exists. `write` fills a folder and returns its description.
+
+        `waiting` is called now and then while another process is making it.
+        """
         final = self.folder(kind, key)
         final.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(final.with_suffix(".lock")):
+        with _acquired(FileLock(final.with_suffix(".lock")), waiting):
             if self.has(kind, key):
                 return
             draft = final.with_suffix(".tmp")
@@ -102,7 +111,8 @@ class Cache:
     def entries(self, *kinds: Kind) -> Iterator[Path]:
         """The folder of each entry, and of each draft: one being written, or left by a crash."""
         for kind in kinds or get_args(Kind):
-            for folder in sorted((self.root / kind).glob("*")):
+            # Not the locks, of which every file that was ever streamed has left one.
+            for folder in sorted((self.root / kind).glob("*[!k]")):
                 is_ours = KEY.fullmatch(folder.name.removesuffix(".tmp"))
                 if is_ours and folder.is_dir() and not folder.is_symlink():
                     yield folder
@@ -139,6 +149,13 @@ def size_of(folder: Path) -> int:
     with suppress(FileNotFoundError):
         return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     return 0
+
+
+def _acquired(lock: BaseFileLock, waiting: Callable[[], None]) -> AbstractContextManager[object]:
+    while True:
+        with suppress(Timeout):
+            return lock.acquire(timeout=0.2)
+        waiting()
 
 
 def _sync(path: Path) -> None:

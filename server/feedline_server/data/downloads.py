@@ -71,9 +71,14 @@ def _is_prepared(cache: Cache, file: InputFile, recipes: Sequence[Recipe]) -> bo
     return all(cache.has("shards", content.key(recipe)) for recipe in recipes)
 
 
+def drafts(cache: Cache) -> list[Path]:
+    """The folders of downloads that are under way, or whose worker was killed."""
+    return sorted((cache.root / _FOLDER).glob("*.tmp"))
+
+
 def _sweep(cache: Cache) -> None:
     """Remove what killed workers left of their downloads."""
-    for draft in (cache.root / _FOLDER).glob("*.tmp"):
+    for draft in drafts(cache):
         with suppress(Timeout, OSError), FileLock(draft.with_suffix(".lock"), timeout=0):
             shutil.rmtree(draft)
 

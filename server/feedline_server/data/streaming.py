@@ -6,6 +6,7 @@ entry of the server's cache, and so is made, held and evicted as one.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -75,6 +76,8 @@ class Streamer:
         recipes = {f.format: f for f in files}.values()
         fingerprint = digest(
             [(PurePosixPath(file.name).name, file.size, file.version) for file in files],
+            # Two corpora can be listed alike: numbered files of one size, unpacked at one time.
+            [shard.count.hash for shard in shards],
             [recipe_for(self._contract, spec, file).describe() for file in recipes],
             Plan((), Subset(), shape_of(self._contract.shaping, spec)).key,
         )
@@ -125,14 +128,27 @@ class Streamer:
 def _build(
     cache: Cache, key: str, file: InputFile, recipe: Recipe, shape: Shape, report: Report
 ) -> None:
+    """Progress is noted in the draft, so that another replica that waits for it can pass it on."""
+    note = cache.folder("streams", key).with_suffix(".tmp") / "progress"
+
+    def tell(done: int) -> None:
+        note.write_text(str(done))
+        report(done)
+
+    def overhear() -> None:
+        done = 0
+        with suppress(FileNotFoundError, ValueError):
+            done = int(note.read_text())
+        report(done)
+
     def write(folder: Path) -> Meta:
         own = Cache(folder)
-        with local_copy(file, folder, lambda done: report(done // 2)) as local:
+        with local_copy(file, folder, lambda done: tell(done // 2)) as local:
             content = hash_file(local, lambda _: None)
             shard = content.key(recipe)
 
             def reading(done: int) -> None:
-                report((file.size + done) // 2)
+                tell((file.size + done) // 2)
 
             own.build("shards", shard, partial(write_shard, cache, local, content, recipe, reading))
         meta, plan = own.meta("shards", shard), Plan((shard,), Subset(), shape)
@@ -143,10 +159,11 @@ def _build(
             files = [PinnedFile(path=file.name, shard=shard)]
             pin = pin_of(own, Draft(files, plan, Counter(meta["skipped"])))
             count = Count(hash=content.hash, **pin.model_dump(include=set(Count.model_fields)))
+        note.unlink(missing_ok=True)
         return {
             "count": count.model_dump(),
             "pin": pin and pin.model_dump(),
             "size": size_of(folder),
         }
 
-    cache.build("streams", key, write)
+    cache.build("streams", key, write, waiting=overhear)

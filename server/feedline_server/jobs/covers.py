@@ -14,6 +14,7 @@ from feedline_server.jobs.courses import Course
 from feedline_server.jobs.fetcher import Fetch, Fetcher
 from feedline_server.jobs.job import Job
 from feedline_server.jobs.plan import Plan
+from feedline_server.jobs.preparations import describe
 from feedline_server.order import FOREVER, Draws, Source, Stage, Window, Windows
 from feedline_server.order.shuffle import Ints
 
@@ -23,6 +24,12 @@ class NotAtHand(Exception):
 
     def __init__(self, awaited: Fetch, kept: list[Fetch]) -> None:
         self.awaited, self.kept = awaited, kept
+
+    def __str__(self) -> str:
+        """The fetches share the workers, so the awaited one may stand while another advances."""
+        tallies = [each for fetch in self.kept for each in list(fetch.tally.sources.values())]
+        progress = {str(number): each for number, each in enumerate(tallies)}
+        return f"{self.awaited.about}: {describe(progress)}"
 
 
 @dataclass
@@ -80,8 +87,8 @@ class Coverer:
         cover = Cover(steps, kept=[fetch for *_, fetch in wanted])
         for source, window in lasts.values() if ahead else ():
             if window.draws and window.draws.stop < _limit(plan, source):
-                following = plan.windows(source).at(window.draws.stop)
-                cover.kept.append(self.fetcher.want(self.job, plan, source, following.shards))
+                following = plan.windows(source).at(window.draws.stop).shards
+                cover.kept.append(self.fetcher.want(self.job, plan, source, following, ahead=True))
         runs: dict[int, _Run] = {}
         for source, member, window, fetch in wanted:
             self._check(fetch, window, cover.kept)

@@ -100,7 +100,7 @@ class Feed:
                     continue
                 except NotAtHand as lack:
                     self._await(lack.with_traceback(None))
-            reason = trouble or (self._lack and self._lack.awaited)
+            reason = trouble or self._lack
             if reason and time.monotonic() - told > HEARTBEAT:
                 told = time.monotonic()
                 yield Waiting(str(reason))

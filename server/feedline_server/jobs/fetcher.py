@@ -13,7 +13,7 @@ from feedline_server.jobs.errors import Unavailable
 from feedline_server.jobs.job import Job, View
 from feedline_server.jobs.journal import Counted
 from feedline_server.jobs.plan import Plan
-from feedline_server.jobs.preparations import Tally, describe
+from feedline_server.jobs.preparations import Tally
 from feedline_server.jobs.registry import Registry
 from feedline_server.order import Source
 
@@ -30,9 +30,13 @@ class Fetch:
     about: str
     tally: Tally
     opened: Future[Opened]
+    needed: bool = False
+    """Whether a step has asked for it, or it is only fetched ahead."""
 
-    def __str__(self) -> str:
-        return f"{self.about}: {describe(dict(self.tally.sources))}"
+    @property
+    def has_failed(self) -> bool:
+        """Whether it has ended with an error."""
+        return self.opened.done() and self.opened.exception() is not None
 
 
 class Fetcher:
@@ -45,17 +49,26 @@ class Fetcher:
         self._threads = ThreadPoolExecutor(_AT_ONCE, "fetcher")
         self._closed = False
 
-    def want(self, job: Job, plan: Plan, source: Source, files: tuple[int, ...]) -> Fetch:
-        """Start on some files, unless they are on their way."""
-        key = job.uid, source.fingerprint, frozenset(files)
+    def want(
+        self, job: Job, plan: Plan, source: Source, files: tuple[int, ...], *, ahead: bool = False
+    ) -> Fetch:
+        """Start on some files, unless they are on their way.
+
+        What failed when it was fetched ahead is tried again when it is needed, maybe hours later.
+        """
+        stream = plan.pin(source).stream
+        assert stream is not None
+        key = job.uid, source.fingerprint, frozenset((n, stream.files[n].name) for n in files)
         with self._lock:
             if self._closed:
                 raise Unavailable("The server is shutting down.")
-            if (fetch := self._fetches.get(key)) is None:
+            fetch = self._fetches.get(key)
+            if fetch is None or (fetch.has_failed and not (ahead or fetch.needed)):
                 tally = Tally()
                 opened = self._threads.submit(self._fetch, job, plan, source, files, tally)
                 about = f"streaming the source {source.name!r}, file {files[0]} and those with it"
                 fetch = self._fetches[key] = Fetch(about, tally, opened)
+            fetch.needed |= not ahead
             return fetch
 
     def forget(self, failed: Fetch) -> None:
