@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from feedline import Loader
-from feedline_server.api.server import Settings
+from feedline_server.api.settings import Settings
 from feedline_server.jobs import changes
 from feedline_server.jobs.job import View
 from feedline_server.jobs.spec import ChangeSpec

@@ -1,6 +1,7 @@
 """Running jobs from Python: the REST API, with plain dicts."""
 
 import json
+import ssl
 import time
 import uuid
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import SplitResult, quote, urlsplit
 
+from feedline.credentials import Tls, authorization, trusted
 from feedline.errors import (
     AccessError,
     ConflictError,
@@ -37,13 +39,26 @@ class Control:
 
     A request whose answer is lost may have been carried out. So each change bears an idempotency
     key, and a request that cannot safely be repeated is tried again only if it was never sent.
-    Trying ends after `timeout` seconds. It uses no proxy and follows no redirect.
+    Trying ends after `timeout` seconds. It uses no proxy and follows no redirect. `token` and
+    `tls` are as for a Loader.
     """
 
-    def __init__(self, url: str = "http://127.0.0.1:7471", *, timeout: float = 30) -> None:
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:7471",
+        *,
+        token: str | None = None,
+        tls: Tls = None,
+        timeout: float = 30,
+    ) -> None:
         if not 0 < timeout < float("inf"):
             raise InvalidError(f"timeout must be a positive number of seconds, not {timeout}.")
-        self._replicas = [_parse_url(part.strip()) for part in url.split(",")]
+        self._headers = {"Content-Type": "application/json", **authorization(token)}
+        self._trusted = trusted(tls)
+        scheme = "https" if self._trusted else "http"
+        self._replicas = [_parse_url(part.strip(), scheme) for part in url.split(",")]
+        if tls and any(replica.scheme == "http" for replica in self._replicas):
+            raise InvalidError(f"With tls, the URL must begin with https://, and it is {url!r}.")
         self._timeout = timeout
         self._current = 0
 
@@ -184,7 +199,7 @@ class Control:
         repeatable: bool = False,
     ) -> Any:
         data = None if body is None else to_json(body).encode()
-        headers = {"Content-Type": "application/json", **(headers or {})}
+        headers = {**self._headers, **(headers or {})}
         repeatable = repeatable or method == "GET"
         deadline, count = time.monotonic() + self._timeout, len(self._replicas)
         # A replica that hangs must leave the others time to answer.
@@ -195,12 +210,19 @@ class Control:
             replica, sent = self._replicas[self._current], False
             patience = max(deadline - time.monotonic(), _PAUSE_SECONDS)
             try:
-                with closing(_connect(replica, min(patience, share, _CONNECT_SECONDS))) as link:
+                with closing(
+                    _connect(replica, self._trusted, min(patience, share, _CONNECT_SECONDS))
+                ) as link:
                     link.sock.settimeout(min(patience, share) if repeatable else patience)
                     sent = True
                     link.request(method, replica.path.rstrip("/") + route, data, headers)
                     with link.getresponse() as answer:
                         return _decode(replica, answer.status, answer.read())
+            except ssl.SSLCertVerificationError as error:
+                raise AccessError(
+                    f"The certificate of {replica.geturl()} is not trusted "
+                    f"({error.verify_message}). Give its authority's as tls= or FEEDLINE_TLS."
+                ) from None
             except (OSError, HTTPException, UnavailableError) as error:
                 self._current = (self._current + 1) % count
                 unsure = sent and not repeatable
@@ -210,9 +232,9 @@ class Control:
                 time.sleep(_PAUSE_SECONDS)
 
 
-def _parse_url(url: str) -> SplitResult:
+def _parse_url(url: str, scheme: str) -> SplitResult:
     try:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
+        parts = urlsplit(url if "://" in url else f"{scheme}://{url}")
         is_bare = url.isascii() and not set(url) & set(" @?#")
         if is_bare and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return parts
@@ -230,9 +252,11 @@ def _route(job: str, *rest: object) -> str:
     return "/".join(["/v1/jobs", *(quote(part, safe="", errors="replace") for part in parts)])
 
 
-def _connect(replica: SplitResult, timeout: float) -> HTTPConnection:
-    kind = HTTPSConnection if replica.scheme == "https" else HTTPConnection
-    link = kind(replica.netloc, timeout=timeout)
+def _connect(replica: SplitResult, roots: bool | str, timeout: float) -> HTTPConnection:
+    link = HTTPConnection(replica.netloc, timeout=timeout)
+    if replica.scheme == "https":
+        context = ssl.create_default_context(cadata=roots if isinstance(roots, str) else None)
+        link = HTTPSConnection(replica.netloc, timeout=timeout, context=context)
     try:
         link.connect()
     except OSError:

@@ -3,15 +3,17 @@
 import json
 import logging
 import random
+import re
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import grpc
 
 from feedline import errors
+from feedline.credentials import Tls, authorization, trusted
 from feedline.errors import FeedlineError, InvalidError, UnavailableError
 from feedline.wire import SERVICE
 
@@ -50,6 +52,7 @@ _ERRORS: dict[grpc.StatusCode, type[FeedlineError]] = {
     _Code.DEADLINE_EXCEEDED: UnavailableError,
     _Code.INTERNAL: UnavailableError,
 }
+_UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED|Hostname Verification|is not in peer cert")
 _LONGEST_PAUSE = 0.5
 _QUIET_SECONDS = 3.0
 
@@ -96,22 +99,25 @@ class Patience:
 class Calls:
     """The service's methods, on one connection."""
 
-    def __init__(self, channel: grpc.Channel) -> None:
+    def __init__(self, channel: grpc.Channel, headers: Mapping[str, str]) -> None:
         self._channel: Any = channel
+        self._headers = tuple(headers.items())
 
     def stream(self, method: str, requests: Iterator[bytes]) -> Any:
         """Start a call that streams both ways."""
-        return self._channel.stream_stream(f"/{SERVICE}/{method}")(requests)
+        return self._channel.stream_stream(f"/{SERVICE}/{method}")(requests, metadata=self._headers)
 
     def ask(self, method: str, request: bytes, timeout: float) -> Any:
         """Start a call that sends one message. It is an iterator over the replies."""
-        return self._channel.unary_stream(f"/{SERVICE}/{method}")(request, timeout=timeout)
+        call = self._channel.unary_stream(f"/{SERVICE}/{method}")
+        return call(request, timeout=timeout, metadata=self._headers)
 
 
 class Link:
     """The way to a job's replicas. It stays with one for as long as that one answers."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, token: str | None = None, tls: Tls = None) -> None:
+        self._headers, self._trusted = authorization(token), trusted(tls)
         self._addresses = [part.strip() for part in str(address).split(",")]
         if any(":" not in a or a.startswith(("http://", "https://")) for a in self._addresses):
             raise InvalidError(
@@ -127,18 +133,30 @@ class Link:
         turn = self._turn
         address = self._addresses[turn % len(self._addresses)]
         try:
-            with grpc.insecure_channel(address, _OPTIONS) as channel:
-                yield Calls(channel)
+            with self._channel(address) as channel:
+                yield Calls(channel, self._headers)
         except grpc.RpcError as error:
             code, detail = error.code(), error.details()
             kind = _ERRORS.get(code, FeedlineError)
-            if kind is UnavailableError:
+            if kind is UnavailableError and _UNTRUSTED.search(detail or ""):
+                kind = errors.AccessError
+                detail = (
+                    f"The certificate of the server at {address} is not trusted, or is for another "
+                    f"name. Pass its authority's certificate as tls=. ({detail})"
+                )
+            elif kind is UnavailableError:
                 detail = f"the server at {address} is unavailable: {detail}"
                 if code is not _Code.CANCELLED:
                     self._turn = turn + 1
             elif kind is FeedlineError:
                 detail = f"The server at {address} failed with {code.name}: {detail}"
             raise kind(detail) from None
+
+    def _channel(self, address: str) -> grpc.Channel:
+        if not self._trusted:
+            return grpc.insecure_channel(address, _OPTIONS)
+        roots = None if self._trusted is True else self._trusted.encode()
+        return grpc.secure_channel(address, grpc.ssl_channel_credentials(roots), _OPTIONS)
 
     def answered(self) -> None:
         """Note that an attempt got through."""

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from feedline import checkpoint, placement
+from feedline.credentials import Tls
 from feedline.errors import FeedlineError, InvalidError, NoLengthError
 from feedline.frames import BatchInfo, Frame
 from feedline.link import Link
@@ -40,6 +41,8 @@ class Loader:
         device: Where to copy the tensors. The copy and the transform run ahead of the loop.
         split: With `eval`, each iteration gives every held-out sample once, and moves nothing.
         sources: The sources to evaluate on. The default is all the job's initial ones.
+        token: The server's token. The default is FEEDLINE_TOKEN, then FEEDLINE_READER_TOKEN.
+        tls: True, or the path of the certificate to trust. The default is FEEDLINE_TLS.
         timeout: The seconds without progress after which it raises.
     """
 
@@ -60,13 +63,15 @@ class Loader:
         device: Any = None,
         split: Literal["train", "eval"] = "train",
         sources: Sequence[str] | None = None,
+        token: str | None = None,
+        tls: Tls = None,
         timeout: float = 300,
     ) -> None:
         if not isinstance(job, str):
             raise InvalidError(f"job must be the name of a job on the server, not {job!r}.")
         if not (isinstance(timeout, int | float) and timeout > 0):
             raise InvalidError(f"timeout must be a positive number of seconds, not {timeout!r}.")
-        self._link, self._timeout = Link(address), min(timeout, 1e8)
+        self._link, self._timeout = Link(address, token, tls), min(timeout, 1e8)
         self._given_rank = rank, world_size
         if None not in self._given_rank:
             placement.find_rank(rank, world_size)

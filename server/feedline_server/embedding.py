@@ -13,7 +13,8 @@ from typing import Any
 
 from feedline import FeedlineError
 from feedline.wire import to_json
-from feedline_server.api.server import Server, Settings, serving
+from feedline_server.api.server import Server, serving
+from feedline_server.api.settings import Settings
 from feedline_server.jobs.errors import EXPECTED
 from feedline_server.jobs.jobfile import read_job
 from feedline_server.jobs.launch import launch

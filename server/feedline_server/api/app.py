@@ -1,37 +1,25 @@
-"""The HTTP application: its routes, and how refusals become answers."""
+"""The HTTP application."""
 
-import json
+from collections.abc import Collection
 from importlib.metadata import version
-from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from feedline_server.api import rest
+from feedline_server.api.gate import Gate
+from feedline_server.api.problems import Problem
+from feedline_server.api.tokens import Tokens
 from feedline_server.jobs import errors
 from feedline_server.jobs.operations import Operations
 from feedline_server.jobs.spec import explain
 
-_STATUSES = {
-    errors.Denied: 403,
-    errors.NotFound: 404,
-    errors.Conflict: 409,
-    errors.Invalid: 422,
-    errors.Unavailable: 503,
-}
 
-
-class _Problem(JSONResponse):
-    """An error's answer. It may quote text that is not valid Unicode."""
-
-    def render(self, content: Any) -> bytes:
-        return json.dumps(content).encode()
-
-
-def make_app(operations: Operations) -> FastAPI:
+def make_app(operations: Operations, tokens: Tokens, hosts: Collection[str]) -> FastAPI:
     """Return the application."""
     app = FastAPI(title="Feedline", version=version("feedline"), redoc_url=None)
+    app.add_middleware(Gate, tokens=tokens, hosts=hosts)
     app.include_router(rest.job_routes(operations))
     app.include_router(rest.change_routes(operations))
     app.include_router(rest.archive_routes(operations))
@@ -54,11 +42,7 @@ def make_app(operations: Operations) -> FastAPI:
 
 
 async def _refuse(_: Request, error: Exception) -> JSONResponse:
-    refusal = errors.as_refusal(error)
-    body: dict[str, object] = {"detail": str(refusal)}
-    if isinstance(refusal, errors.Conflict) and refusal.earliest_step is not None:
-        body["earliest_step"] = refusal.earliest_step
-    return _Problem(body, next(s for kind, s in _STATUSES.items() if isinstance(refusal, kind)))
+    return Problem(error)
 
 
 async def _refuse_malformed(request: Request, error: Exception) -> JSONResponse:

@@ -1,17 +1,21 @@
 """The gRPC service."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from feedline.v1 import feedline_pb2 as pb
 from feedline.wire import SERVICE
 from feedline_server.api import wire
+from feedline_server.api.tokens import Tokens
 from feedline_server.jobs import errors
 from feedline_server.jobs.feed import Waiting
+from feedline_server.jobs.limits import MAX_REQUEST, check_nesting
 from feedline_server.jobs.replica import Replica
 from feedline_server.jobs.runs import Report
 from feedline_server.jobs.spec import ChangeSpec, parse
@@ -21,6 +25,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 OPTIONS = [
     ("grpc.so_reuseport", 0),  # Or a second server would share the port in silence.
+    ("grpc.max_receive_message_length", MAX_REQUEST),
     ("grpc.keepalive_time_ms", 5_000),
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),
@@ -34,6 +39,8 @@ _CODES = {
     errors.Conflict: grpc.StatusCode.FAILED_PRECONDITION,
     errors.Invalid: grpc.StatusCode.INVALID_ARGUMENT,
     errors.NotFound: grpc.StatusCode.NOT_FOUND,
+    errors.TooLarge: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    errors.Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
     errors.Denied: grpc.StatusCode.PERMISSION_DENIED,
     errors.Unavailable: grpc.StatusCode.UNAVAILABLE,
 }
@@ -44,55 +51,55 @@ _LONGEST_DETAIL = 2000
 class FeedService:
     """See `Feed` in the proto."""
 
-    def __init__(self, replica: Replica) -> None:
-        self._replica = replica
+    def __init__(self, replica: Replica, tokens: Tokens) -> None:
+        self._replica, self._tokens = replica, tokens
 
     def handler(self) -> grpc.GenericRpcHandler:
-        """Return the methods. They return bytes, so that frames are serialized only once."""
+        """Return the methods.
+
+        They take bytes, so that nothing is parsed before the token is checked, and return bytes,
+        so that frames are serialized only once.
+        """
         methods: dict[str, Any] = {
-            "Read": grpc.stream_stream_rpc_method_handler(self._read, pb.ReadRequest.FromString),
-            "Describe": grpc.unary_stream_rpc_method_handler(self._describe, pb.Open.FromString),
-            "Leave": grpc.unary_unary_rpc_method_handler(self._leave, pb.LeaveRequest.FromString),
-            "Change": grpc.unary_stream_rpc_method_handler(
-                self._change, pb.ChangeRequest.FromString
-            ),
+            "Read": grpc.stream_stream_rpc_method_handler(self._read),
+            "Describe": grpc.unary_stream_rpc_method_handler(self._describe),
+            "Leave": grpc.unary_unary_rpc_method_handler(self._leave),
+            "Change": grpc.unary_stream_rpc_method_handler(self._change),
         }
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 
-    async def _read(self, requests: AsyncIterator[pb.ReadRequest], context: Context) -> None:
-        async with _refusing(context):
-            first = await anext(requests, None)
-            if first is None or not first.HasField("open"):
+    async def _read(self, requests: AsyncIterator[bytes], context: Context) -> None:
+        async with self._guarded(context):
+            first = pb.ReadRequest.FromString(await anext(requests, b""))
+            if not first.HasField("open"):
                 raise errors.Invalid("A stream must begin with an Open.")
             request = wire.read_open(first.open)
-            reading = self._replica.read(request, _reports(requests), wire.write_frame)
-            async with aclosing(reading) as replies:
-                async for reply in replies:
-                    await context.write(wire.write_reply(reply))
-                    del reply  # Or an idle stream would keep its last frame.
+            with self._replica.admit(request):
+                reading = self._replica.read(request, _reports(requests), wire.write_frame)
+                async with aclosing(reading) as replies:
+                    async for reply in replies:
+                        await context.write(wire.write_reply(reply))
+                        del reply  # Or an idle stream would keep its last frame.
 
-    async def _describe(self, request: pb.Open, context: Context) -> None:
-        async with _refusing(context):
-            async for reply in self._replica.describe(wire.read_open(request)):
+    async def _describe(self, data: bytes, context: Context) -> None:
+        async with self._guarded(context):
+            async for reply in self._replica.describe(wire.read_open(pb.Open.FromString(data))):
                 await context.write(wire.write_reply(reply))
 
-    async def _leave(self, request: pb.LeaveRequest, context: Context) -> bytes:
-        async with _refusing(context):
-            report, position = (
-                wire.read_progress(request.progress),
-                wire.read_position(request.position),
-            )
+    async def _leave(self, data: bytes, context: Context) -> bytes:
+        async with self._guarded(context):
+            request = pb.LeaveRequest.FromString(data)
+            report = wire.read_progress(request.progress)
+            position = wire.read_position(request.position)
             await self._replica.leave(
                 request.job, request.reader, request.generation, report, position
             )
         return pb.LeaveReply().SerializeToString()
 
-    async def _change(self, request: pb.ChangeRequest, context: Context) -> None:
-        async with _refusing(context):
-            try:
-                spec = parse(ChangeSpec, json.loads(request.change))
-            except (ValueError, RecursionError):
-                raise errors.Invalid("The change is not valid JSON.") from None
+    async def _change(self, data: bytes, context: Context) -> None:
+        async with self._guarded(context, changes=True):
+            request = pb.ChangeRequest.FromString(data)
+            spec = await asyncio.to_thread(_read_change, request.change)
             position = wire.read_position(request.position)
             call = Call(request.reader, request.generation, position, request.call, spec)
             async for reply in self._replica.change(request.job, call):
@@ -102,19 +109,31 @@ class FeedService:
                     message = pb.ChangeReply(answer=reply.model_dump_json())
                 await context.write(message.SerializeToString())
 
+    @asynccontextmanager
+    async def _guarded(self, context: Context, *, changes: bool = False) -> AsyncIterator[None]:
+        """Check the token, and end the call with the status that a refusal stands for."""
+        try:
+            headers: dict[str, Any] = dict(context.invocation_metadata() or ())
+            self._tokens.check(headers.get("authorization"), changes=changes)
+            yield
+        except DecodeError:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "The message is malformed.")
+        except errors.EXPECTED as error:
+            refusal = errors.as_refusal(error)
+            code = next(code for kind, code in _CODES.items() if isinstance(refusal, kind))
+            detail = str(refusal).encode(errors="replace")[:_LONGEST_DETAIL]
+            await context.abort(code, detail.decode(errors="ignore"))
 
-async def _reports(requests: AsyncIterator[pb.ReadRequest]) -> AsyncIterator[Report]:
-    async for request in requests:
-        yield wire.read_progress(request.progress)
 
-
-@asynccontextmanager
-async def _refusing(context: Context) -> AsyncIterator[None]:
-    """End the call with the status that a refusal stands for."""
+def _read_change(text: str) -> ChangeSpec:
+    check_nesting(text.encode())
     try:
-        yield
-    except errors.EXPECTED as error:
-        refusal = errors.as_refusal(error)
-        code = next(code for kind, code in _CODES.items() if isinstance(refusal, kind))
-        detail = str(refusal).encode(errors="replace")[:_LONGEST_DETAIL].decode(errors="ignore")
-        await context.abort(code, detail)
+        return parse(ChangeSpec, json.loads(text))
+    except ValueError:
+        raise errors.Invalid("The change is not valid JSON.") from None
+
+
+async def _reports(requests: AsyncIterator[bytes]) -> AsyncIterator[Report]:
+    with suppress(DecodeError):  # A reader that talks nonsense earns no more credit.
+        async for data in requests:
+            yield wire.read_progress(pb.ReadRequest.FromString(data).progress)

@@ -3,19 +3,20 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from ipaddress import ip_address
-from pathlib import Path
 
 import grpc
 import uvicorn
 
 from feedline_server.api import rpc
 from feedline_server.api.app import make_app
-from feedline_server.data import DEFAULT_LIMIT, Access, Cache, Preparer
+from feedline_server.api.settings import Settings
+from feedline_server.api.tokens import Tokens
+from feedline_server.data import Preparer
 from feedline_server.jobs.errors import Conflict, Invalid
 from feedline_server.jobs.fetcher import Fetcher
 from feedline_server.jobs.operations import Operations
@@ -28,29 +29,6 @@ from feedline_server.store import StoreUnavailable
 _log = logging.getLogger(__name__)
 _STORE_PATIENCE = 15.0
 _BLOCKING_CALLS = 64
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """See `feedline serve --help`."""
-
-    host: str = "127.0.0.1"
-    grpc_port: int = 7470
-    http_port: int = 7471
-    store: str = ".feedline/state.db"
-    cache: Path = Path(".feedline/cache")
-    cache_size: int | str = DEFAULT_LIMIT
-    data_roots: tuple[Path | str, ...] = field(default_factory=lambda: (Path.cwd(),))
-    dask: str | None = None
-    allow_import: Sequence[str] = ()
-    no_prepare: bool = False
-    fresh: bool = False
-    insecure: bool = False
-
-    def open_registry(self) -> Registry:
-        """Open the store and the cache."""
-        access = Access.within(self.data_roots, self.allow_import)
-        return Registry(self.store, Cache(self.cache), access)
 
 
 @dataclass(frozen=True)
@@ -73,13 +51,16 @@ class _Http(uvicorn.Server):
 async def serving(settings: Settings) -> AsyncIterator[Server]:
     """Serve while the block runs, then shut down so that readers can go on elsewhere."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_BLOCKING_CALLS))
+    tokens, credentials = Tokens(settings.token, settings.reader_token), settings.credentials()
     async with AsyncExitStack() as stack:
         # Ports first: a second server must not touch the store of the first.
         listener = stack.enter_context(_listen(settings.host, settings.http_port, "--http-port"))
-        if not (settings.insecure or ip_address(listener.getsockname()[0]).is_loopback):
+        is_local = ip_address(listener.getsockname()[0]).is_loopback
+        if not (is_local or tokens.are_set or settings.insecure):
             raise Invalid(
                 f"On {settings.host}, anyone on the network could read the data and change the "
-                "jobs. Listen on 127.0.0.1, or pass --insecure if the network is trusted."
+                "jobs. Set FEEDLINE_TOKEN, listen on 127.0.0.1, or pass --insecure if the network "
+                "is trusted."
             )
         _listen(settings.host, settings.grpc_port, "--grpc-port").close()
         cache_size = size_in_bytes("--cache-size", settings.cache_size)
@@ -97,18 +78,25 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         stack.push_async_callback(asyncio.to_thread, preparations.close)
         stack.callback(fetcher.close)
         operations = Operations(registry, preparations, fetcher)
-        replica = Replica(registry, preparer, fetcher)
+        replica = Replica(registry, preparer, fetcher, settings.max_readers)
 
-        feed = grpc.aio.server(handlers=[rpc.FeedService(replica).handler()], options=rpc.OPTIONS)
+        handler = rpc.FeedService(replica, tokens).handler()
+        feed = grpc.aio.server(handlers=[handler], options=rpc.OPTIONS)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        grpc_port = feed.add_insecure_port(f"{host}:{settings.grpc_port}")
+        address = f"{host}:{settings.grpc_port}"
+        if credentials:
+            grpc_port = feed.add_secure_port(address, credentials)
+        else:
+            grpc_port = feed.add_insecure_port(address)
         await feed.start()
         stack.callback(replica.close)
         stack.push_async_callback(feed.stop, None)
         stack.push_async_callback(replica.report)
 
         config = uvicorn.Config(
-            make_app(operations),
+            make_app(operations, tokens, [settings.host, *settings.allow_host]),
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
             log_config=None,
             access_log=False,
             lifespan="off",
@@ -118,7 +106,8 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         http, http_port = _Http(config), listener.getsockname()[1]
         stack.push_async_callback(_stop, http, asyncio.create_task(http.serve([listener])))
         preparations.start()
-        yield Server(f"{host}:{grpc_port}", f"http://{host}:{http_port}", operations)
+        scheme = "https" if credentials else "http"
+        yield Server(f"{host}:{grpc_port}", f"{scheme}://{host}:{http_port}", operations)
 
 
 def _listen(host: str, port: int, option: str) -> socket.socket:

@@ -12,6 +12,7 @@ from feedline_server.jobs.checkpoints import Position
 from feedline_server.jobs.errors import Invalid
 from feedline_server.jobs.feed import End, Waiting
 from feedline_server.jobs.frames import Frame
+from feedline_server.jobs.limits import check_batch_bytes
 from feedline_server.jobs.runs import Report, Seat
 from feedline_server.jobs.seating import Opened, Request
 from feedline_server.jobs.spec import MAX_STEP
@@ -119,6 +120,7 @@ def write_frame(frame: Frame) -> bytes:
         stream = _Pieces.of(frame.columns)
         payload += [bytes(-size % 8), *stream]
         size = header.columns_offset + sum(map(len, stream))
+    check_batch_bytes(size // len(frame.steps))
     return b"".join(
         [payload_prefix(size), *payload, pb.ReadReply(frame=header).SerializeToString()]
     )

@@ -119,7 +119,8 @@ def _show_forecast(job: Json) -> None:
     ]
     display.table(("source", "samples", "tokens", "eval", "share", "passes", "skipped"), rows)
     span = "in the first epoch" if steps is None else "by the job's end"
-    display.say(f"Passes are how often a source is gone through {span}.")
+    if any(source["epochs"] is not None for source in job["sources"]):
+        display.say(f"Passes are how often a source is gone through {span}.")
 
 
 def _show_pruning(report: Json) -> None:

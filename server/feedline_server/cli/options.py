@@ -32,7 +32,7 @@ AllowImport = Annotated[
     Option(envvar="FEEDLINE_ALLOW_IMPORT", help="A module that a source's `transform` may use."),
 ]
 
-DEFAULT_URL = "http://127.0.0.1:7471"
+DEFAULT_URL = "127.0.0.1:7471"
 DEFAULT_TIMEOUT = 10.0
 
 Job = Annotated[str, Argument(help="The job's name.")]

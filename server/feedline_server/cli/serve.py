@@ -16,7 +16,7 @@ from feedline_server.cli import options
 from feedline_server.cli.progress import Bars
 
 if TYPE_CHECKING:
-    from feedline_server.api.server import Settings
+    from feedline_server.api.settings import Settings
 
 _log = logging.getLogger(__name__)
 _SWITCH_SECONDS = 0.0005
@@ -55,13 +55,31 @@ def serve(
     fresh: Annotated[
         bool, Option("--fresh", envvar="FEEDLINE_FRESH", help="Give up jobs that the store lost.")
     ] = False,
+    max_readers: Annotated[
+        int, Option(envvar="FEEDLINE_MAX_READERS", min=1, help="Refuse readers beyond so many.")
+    ] = 2048,
+    token: Annotated[
+        str | None, Option(envvar="FEEDLINE_TOKEN", help="The token that may do everything.")
+    ] = None,
+    reader_token: Annotated[
+        str | None,
+        Option(envvar="FEEDLINE_READER_TOKEN", help="A token that may train, and change no job."),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, Option(envvar="FEEDLINE_TLS_CERT", help="A PEM certificate, for both ports.")
+    ] = None,
+    tls_key: Annotated[Path | None, Option(envvar="FEEDLINE_TLS_KEY", help="Its key.")] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        Option(envvar="FEEDLINE_ALLOW_HOST", help="A DNS name to answer to without a token."),
+    ] = None,
     insecure: Annotated[
         bool,
         Option("--insecure", envvar="FEEDLINE_INSECURE", help="Let anyone on the network in."),
     ] = False,
 ) -> None:
     """Serve jobs over gRPC and REST until stopped."""
-    from feedline_server.api.server import Settings
+    from feedline_server.api.settings import Settings
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("feedline_server").setLevel(logging.INFO)
@@ -77,6 +95,12 @@ def serve(
         allow_import=allow_import or (),
         no_prepare=no_prepare,
         fresh=fresh,
+        max_readers=max_readers,
+        token=token,
+        reader_token=reader_token,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        allow_host=allow_host or (),
         insecure=insecure,
     )
     sys.setswitchinterval(_SWITCH_SECONDS)

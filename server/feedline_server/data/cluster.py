@@ -194,7 +194,7 @@ def _check_address(address: str) -> None:
     except ImportError as error:
         raise DataError(
             "--dask needs dask.distributed, which is not installed. "
-            "Install it with `pip install 'feedline[dask]'`."
+            "Install Feedline with its `dask` extra."
         ) from error
     try:
         get_address_host_port(address)

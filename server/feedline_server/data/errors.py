@@ -10,7 +10,7 @@ class Forbidden(DataError):
 
 
 class Unreachable(DataError):
-    """A remote file could not be had, though it may be later."""
+    """A remote file or a worker could not be had, though it may be later."""
 
 
 def changed(name: str, how: str = "has changed") -> DataError:

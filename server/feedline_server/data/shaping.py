@@ -42,6 +42,13 @@ class Shaping(Strict):
         """The tokens in the longest row; 0 in mode `rows`."""
         return max(self.buckets) if self.buckets else self.seq_len or 0
 
+    @field_validator("tokenizer")
+    @classmethod
+    def _refuse_url(cls, name: str | None) -> str | None:
+        if name and "://" in name:
+            raise ValueError("expected `bytes`, a Hub name, a folder or a file, and not a URL")
+        return name
+
     @field_validator("buckets")
     @classmethod
     def _sort_buckets(cls, buckets: dict[int, int] | None) -> dict[int, int] | None:

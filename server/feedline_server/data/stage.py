@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from .cache import Cache
-from .errors import DataError
+from .errors import DataError, Unreachable
 from .pins import Progress
 from .shards import Report
 from .workers import Pool, WorkersDied
@@ -47,7 +47,7 @@ def explained(subject: str) -> Iterator[None]:
         raise
     except BrokenExecutor as error:
         who = error if isinstance(error, WorkersDied) else "a worker process"
-        raise DataError(
+        raise Unreachable(
             f"{who} died while preparing {subject}: killed, or out of memory. "
             "Try again; finished files are kept."
         ) from error

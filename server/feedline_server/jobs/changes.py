@@ -8,6 +8,7 @@ from feedline_server.data import Pin
 from feedline_server.jobs.errors import Conflict, Invalid, NotFound
 from feedline_server.jobs.job import View
 from feedline_server.jobs.journal import Entry, members_of
+from feedline_server.jobs.limits import check_source_count
 from feedline_server.jobs.spec import ChangeSpec, as_written, digest
 from feedline_server.jobs.weighing import Scales, parts_of
 from feedline_server.order import Roster
@@ -159,7 +160,8 @@ def _scales_at(view: View, step: int) -> Scales:
 
 
 def check_roster(roster: Roster, step: int) -> None:
-    """Refuse a roster that has nothing to draw from."""
+    """Refuse a roster that has nothing to draw from, or too many sources."""
+    check_source_count(len(roster.sources))
     if not any(roster.weights.values()):
         raise Invalid(
             f"From step {step} on, all weights would be zero or no source be left. Give a source "

@@ -12,6 +12,14 @@ class Invalid(Refusal):
     """The request is wrong in itself, or its data is."""
 
 
+class TooLarge(Refusal):
+    """The request, or its answer, is past one of the server's limits."""
+
+
+class Unauthenticated(Refusal):
+    """The request has no token that the server knows."""
+
+
 class Denied(Refusal):
     """The request asks for something that the server does not allow."""
 

@@ -11,6 +11,7 @@ from feedline.grid import FIELDS as TOKEN_FIELDS
 from feedline_server.jobs.blocks import Block, Ints
 from feedline_server.jobs.courses import Course
 from feedline_server.jobs.grids import Grid, Gridder
+from feedline_server.jobs.limits import check_batch_bytes
 from feedline_server.jobs.totals import Totals
 from feedline_server.order import Epoch
 
@@ -46,7 +47,7 @@ class Framer:
         self._gridder: Gridder | None = None
         self._sent_sources: object = None
         self.row_bytes = 0
-        """What a row came to in the last frame."""
+        """What a row came to in the last frame or, with new sources, is thought to."""
         self.skip_labelled = False
 
     def is_planned(self, course: Course, wanted: range) -> bool:
@@ -69,9 +70,19 @@ class Framer:
         block = self._block
         assert block is not None
         steps = wanted[: block.steps.stop - wanted.start]
-        rows, valid = block.rows_of(steps), block.draws.valid
+        is_tokens = course.contract.shaping.mode != "rows"
+        columns = [name for name in self._fields if not (is_tokens and name in TOKEN_FIELDS)]
+        if (
+            columns
+            and block.sources is not self._sent_sources
+            and block.sources != self._sent_sources
+        ):
+            # New sources may have far larger rows than the last ones.
+            steps = steps[:1]
+            self.row_bytes = _estimate(block, steps, columns)
         for data, samples, _ in block.by_source(steps) if cold and self._fields else ():
             data.load(samples)
+        rows, valid = block.rows_of(steps), block.draws.valid
         frame = Frame(
             steps,
             rows=block.draws.rows[block.steps_of(steps)],
@@ -82,10 +93,8 @@ class Framer:
             sources=block.draws.source[rows],
             valid=None if valid is None else valid[rows],
         )
-        columns = self._fields
-        if course.contract.shaping.mode != "rows":
+        if is_tokens:
             self._add_tokens(block, frame)
-            columns = [name for name in columns if name not in TOKEN_FIELDS]
         if columns:
             gather = _row_by_row if self.row_bytes >= _LARGE_ROW else _together
             frame.columns = gather(block, steps, columns)
@@ -120,6 +129,17 @@ class Framer:
             return []
         self._sent_sources = block.sources
         return [source.name for source in block.sources]
+
+
+def _estimate(block: Block, step: range, names: Sequence[str]) -> int:
+    """Return the bytes in a row of one step, going by a few of each source, unless too many."""
+    size = rows = 0
+    for data, samples, _ in block.by_source(step):
+        few = data.each(samples[:16], names)
+        size += sum(row.nbytes for row in few) * len(samples) // len(few)
+        rows += len(samples)
+    check_batch_bytes(size)
+    return size // rows
 
 
 def _together(block: Block, steps: range, names: Sequence[str]) -> list[pa.RecordBatch]:

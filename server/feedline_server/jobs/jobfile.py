@@ -42,6 +42,8 @@ def read_yaml(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise Invalid(f"{path}{line}: {error.problem}.") from None
+    except RecursionError:
+        raise Invalid(f"{path} is nested too deeply for a job file.") from None
     except yaml.YAMLError:
         raise Invalid(f"{path} is not text in UTF-8. Save it as that.") from None
 

@@ -54,6 +54,7 @@ def prepare(
     )
     events: list[Event] = [prepared]
     roster = prepared.roster()
+    changes.check_roster(roster, 0)
     for index, change in _schedule(spec):
         with _at(f"schedule.{index}"):
             new = change.new_data

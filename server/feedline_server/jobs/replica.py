@@ -2,15 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from feedline_server.data import Preparer
 from feedline_server.jobs import outset, reports, seating, trainer_changes
 from feedline_server.jobs.attendant import Attendant, Session
 from feedline_server.jobs.checkpoints import Position
-from feedline_server.jobs.errors import Busy, Invalid
+from feedline_server.jobs.errors import Busy, Invalid, TooLarge
 from feedline_server.jobs.feed import End, Feed, Waiting, Workshop
 from feedline_server.jobs.fetcher import Fetcher
 from feedline_server.jobs.frames import Frame
@@ -27,7 +27,10 @@ _NEWCOMERS_PATIENCE = LAPSE + 2 * HEARTBEAT
 class Replica:
     """Serves any reader of any job in the store."""
 
-    def __init__(self, registry: Registry, preparer: Preparer, fetcher: Fetcher) -> None:
+    def __init__(
+        self, registry: Registry, preparer: Preparer, fetcher: Fetcher, max_readers: int
+    ) -> None:
+        self.readers, self._max_readers = 0, max_readers
         self._registry, self._preparer, self._fetcher = registry, preparer, fetcher
         self._attendants: dict[str, Attendant] = {}
         self._workshop = Workshop()
@@ -38,6 +41,20 @@ class Replica:
         async for waiting in _until_prepared(job):
             yield waiting
         yield await asyncio.to_thread(seating.survey, job.view, request)
+
+    @contextmanager
+    def admit(self, request: Request) -> Iterator[None]:
+        """Count a stream. One from a failed replica is always let in, or its run would end."""
+        if self.readers >= self._max_readers and not request.seat.generation:
+            raise TooLarge(
+                f"This server has reached its limit of {self._max_readers:,} readers. "
+                "Add a replica, or raise --max-readers."
+            )
+        self.readers += 1
+        try:
+            yield
+        finally:
+            self.readers -= 1
 
     async def read(
         self, request: Request, progress: AsyncIterator[Report], encode: Callable[[Frame], bytes]

@@ -6,10 +6,19 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from feedline_server.data import Shaping, SourceSpec, Strict
 from feedline_server.jobs.errors import Invalid
+from feedline_server.jobs.limits import MAX_SOURCES, MAX_STEP_TOKENS
 
 MAX_STEP = 10**15
 MAX_DRAWS = 1 << 61
@@ -34,18 +43,25 @@ def _source_name(name: str) -> str:
     return name
 
 
+def _few_enough(given: Any) -> Any:
+    if isinstance(given, Mapping) and len(given) > MAX_SOURCES:
+        raise ValueError(f"{len(given):,} sources are over the limit of {MAX_SOURCES:,} for a job.")
+    return given
+
+
+_Few = BeforeValidator(_few_enough)
 JobName = Annotated[str, AfterValidator(_job_name)]
 SourceName = Annotated[str, AfterValidator(_source_name)]
 Step = Annotated[int, Field(ge=0, le=MAX_STEP)]
 Count = Annotated[int, Field(ge=1, le=MAX_STEP)]
-Weights = dict[SourceName, Annotated[float, Field(ge=0, le=1e100)]]
+Weights = Annotated[dict[SourceName, Annotated[float, Field(ge=0, le=1e100)]], _Few]
 
 
 class ChangeSpec(Strict):
     """A change as it is asked for. All its parts apply together."""
 
     weights: Weights | None = None
-    sources: dict[SourceName, SourceSpec | None] = Field(default_factory=dict)
+    sources: Annotated[dict[SourceName, SourceSpec | None], _Few] = Field(default_factory=dict)
     steps: Step | None = None
     steps_per_epoch: Count | None = None
     skip_steps: Step = 0
@@ -74,7 +90,7 @@ class JobSpec(Shaping):
     """A job file."""
 
     name: JobName
-    sources: Annotated[dict[SourceName, SourceSpec], Field(min_length=1)]
+    sources: Annotated[dict[SourceName, SourceSpec], Field(min_length=1), _Few]
     batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] | None = None
     seed: int = 0
     shuffle: bool = True
@@ -131,6 +147,12 @@ class JobSpec(Shaping):
             raise ValueError("`buckets` gives the rows in each step. Remove `batch_size`.")
         if max((self.buckets or {}).values(), default=0) > MAX_BATCH_SIZE:
             raise ValueError(f"buckets: a step has at most {MAX_BATCH_SIZE} rows.")
+        shapes = self.buckets or {self.width: self.batch_size or 0}
+        if (tokens := max(width * rows for width, rows in shapes.items())) > MAX_STEP_TOKENS:
+            raise ValueError(
+                f"a step would have {tokens:,} tokens, and the limit is {MAX_STEP_TOKENS:,}. "
+                "Use fewer or shorter rows."
+            )
         return self
 
     @model_validator(mode="after")

@@ -1,0 +1,84 @@
+"""What an HTTP request must pass before any route sees it."""
+
+import asyncio
+import re
+import socket
+from collections.abc import Collection
+from ipaddress import ip_address
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from feedline_server.api.problems import Problem
+from feedline_server.api.tokens import Tokens
+from feedline_server.jobs import limits
+from feedline_server.jobs.errors import Denied, Refusal, TooLarge
+
+_PUBLIC = re.compile(r"/(|healthz|readyz|docs|openapi\.json|static/.*)")
+"""What tells nothing of any job."""
+_PRIVATE_NAMES = (".localhost", ".local", ".internal", ".svc")
+
+
+class Gate:
+    """Checks the token or, if the server has none, the origin; then the body's size and depth."""
+
+    def __init__(self, app: ASGIApp, tokens: Tokens, hosts: Collection[str]) -> None:
+        self._app, self._tokens = app, tokens
+        self._hosts = {host.lower() for host in (*hosts, socket.gethostname())}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            self._check_sender(request.method, scope["path"], request.headers)
+            unread = [await _body(request)]
+        except Refusal as refusal:
+            return await Problem(refusal)(scope, receive, send)
+        except ClientDisconnect:
+            return None
+
+        async def again() -> Message:
+            return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+        return await self._app(scope, again, send)
+
+    def _check_sender(self, method: str, path: str, headers: Headers) -> None:
+        reads = method in ("GET", "HEAD")
+        if reads and _PUBLIC.fullmatch(path):
+            return
+        if self._tokens.are_set:
+            self._tokens.check(headers.get("authorization"), changes=not reads)
+            return
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        is_foreign = origin is not None and origin.lower().partition("://")[2] != host
+        if is_foreign or headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+            raise Denied("A page from another origin may not use a server that has no token.")
+        # A page can also point its own name at this server, and so seem to be of its origin.
+        if not self._is_own(name := re.sub(r":\d*$", "", host).strip("[]")):
+            raise Denied(
+                f"A server that has no token does not answer to the name {name[:200]!r}. "
+                "Set FEEDLINE_TOKEN, or start it with --allow-host and that name."
+            )
+
+    def _is_own(self, name: str) -> bool:
+        """Tell whether no stranger can have registered a name."""
+        try:
+            ip_address(name)
+        except ValueError:
+            return "." not in name or name.endswith(_PRIVATE_NAMES) or name in self._hosts
+        return True
+
+
+async def _body(request: Request) -> bytes:
+    is_export = re.fullmatch(r"/v1/jobs/[^/]+/restore", request.scope["path"])
+    limit, body = limits.MAX_EXPORT if is_export else limits.MAX_REQUEST, bytearray()
+    refusal = TooLarge(f"The request is over the limit of {limit >> 20} MiB.")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise refusal
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise refusal
+    if body:
+        await asyncio.to_thread(limits.check_nesting, bytes(body))
+    return bytes(body)

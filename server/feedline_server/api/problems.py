@@ -1,0 +1,33 @@
+"""How refusals become HTTP answers."""
+
+import json
+from typing import Any
+
+from fastapi.responses import JSONResponse
+
+from feedline_server.jobs import errors
+
+_STATUSES = {
+    errors.Unauthenticated: 401,
+    errors.Denied: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.TooLarge: 413,
+    errors.Invalid: 422,
+    errors.Unavailable: 503,
+}
+
+
+class Problem(JSONResponse):
+    """The answer to an expected error. It may quote text that is not valid Unicode."""
+
+    def __init__(self, error: Exception) -> None:
+        refusal = errors.as_refusal(error)
+        body: dict[str, object] = {"detail": str(refusal)}
+        if isinstance(refusal, errors.Conflict) and refusal.earliest_step is not None:
+            body["earliest_step"] = refusal.earliest_step
+        status = next(s for kind, s in _STATUSES.items() if isinstance(refusal, kind))
+        super().__init__(body, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content).encode()
