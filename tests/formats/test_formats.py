@@ -1,0 +1,62 @@
+"""Stores, caches, checkpoints and exports of every released format give the batches they did."""
+
+import json
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from feedline import Control, Loader
+from feedline_server import embedded
+from feedline_server.jobs.archive import read_export
+from tests.formats import batches
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda folder: folder.name)
+def release(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "release")
+
+
+@contextmanager
+def checked(release, store):
+    """Serve the release's cache. After the block, its jobs must be as they were."""
+    jobs = json.loads((release / "jobs.json").read_text())
+    with embedded(store=store, cache=release / "cache") as server:
+        yield (control := Control(server.url)), jobs
+        for name, stored in jobs.items():
+            status = control.status(name)
+            assert status["cursor"] == 4
+            for source, fields in stored["sources"].items():
+                assert status["sources"][source].items() >= fields.items()
+            assert "more of c" in [change["note"] for change in control.changes(name)]
+            with Loader(server.address, name, format="numpy") as loader:
+                loader.load_state_dict(stored["checkpoint"])
+                if name != "streamed":  # Its files are not kept.
+                    assert batches(loader, 8) == stored["batches"][4:]
+                    loader.seek(0)
+                    assert batches(loader, 4) == stored["batches"][:4]
+
+
+def test_a_sqlite_store_opens(release):
+    with checked(release, release / "state.db") as (control, jobs):
+        assert len(control.jobs()) == len(jobs)
+
+
+def test_a_redis_store_opens(release, redis_server):
+    for command in json.loads((release / "redis.json").read_text()):
+        redis_server.command(*command)
+    with checked(release, redis_server.url) as (control, jobs):
+        assert len(control.jobs()) == len(jobs)
+
+
+def test_exports_restore(release):
+    with checked(release, None) as (control, jobs):
+        for stored in jobs.values():
+            assert control.restore(stored["export"])["state"] == "ready"
+
+
+def test_mirrors_restore(release):
+    with checked(release, None) as (control, _):
+        for mirror in list(release.glob("cache/jobs/*/*")):
+            assert control.restore(read_export(mirror).model_dump())["state"] == "ready"
