@@ -49,6 +49,8 @@ def test_a_repeat_under_an_idempotency_key_makes_one_change(service):
     for weight, code in (2, 200), (2, 200), (3, 409):
         body = {"weights": {"a": 1, "b": weight}}
         assert service.rest("POST", path, body, headers=key).status_code == code
+    patch = path.replace("changes", "mixture"), {"weights": {"a": 1, "b": 2}}
+    assert service.rest("PATCH", *patch, headers=key).status_code == 409
     assert len(service.rest("GET", path).json()) == 1
 
 

@@ -34,7 +34,7 @@ def draft(view: View, spec: ChangeSpec, origin: str, **marks: Any) -> Entry:
 def submit(view: View, spec: ChangeSpec, *, partial: bool = False, key: str | None = None) -> Entry:
     """Log an operator's change: at once, or queued if it has data to prepare."""
     entry = draft(view, spec, "operator", partial=partial, key=key)
-    if earlier := find_repeat(view, spec, key):
+    if earlier := find_repeat(view, spec, key, partial=partial):
         return earlier
     if not spec.new_data:
         return land(view, entry, spec, {})
@@ -45,10 +45,10 @@ def submit(view: View, spec: ChangeSpec, *, partial: bool = False, key: str | No
     return entry
 
 
-def find_repeat(view: View, spec: ChangeSpec, key: str | None) -> Entry | None:
+def find_repeat(view: View, spec: ChangeSpec, key: str | None, *, partial: bool) -> Entry | None:
     """Return the change that was made under an idempotency key."""
     entry = key and next((e for e in view.record.entries.values() if e.key == key), None)
-    if entry and entry.content != digest(as_written(spec)):
+    if entry and (entry.content, entry.partial) != (digest(as_written(spec)), partial):
         raise Conflict(f"The Idempotency-Key {key!r} was used for another change. Use a new one.")
     return entry or None
 

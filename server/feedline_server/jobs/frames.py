@@ -61,23 +61,13 @@ class Framer:
 
         With `cold`, their data is first read from disk in a way that lets other threads run.
         """
-        if not self._holds(course, wanted.start):
-            if course.end_by(wanted.start) is not None:
-                return None
-            place = self._rank, self._world_size
-            self._block = Block.starting(course, self._totals.coverer, wanted.start, *place)
-            self._gridder = None
-        block = self._block
-        assert block is not None
+        if (block := self._block_at(course, wanted.start)) is None:
+            return None
         steps = wanted[: block.steps.stop - wanted.start]
         is_tokens = course.contract.shaping.mode != "rows"
         columns = [name for name in self._fields if not (is_tokens and name in TOKEN_FIELDS)]
-        if (
-            columns
-            and block.sources is not self._sent_sources
-            and block.sources != self._sent_sources
-        ):
-            # New sources may have far larger rows than the last ones.
+        names = self._new_names(block)
+        if columns and names:  # New sources may have far larger rows than the last ones.
             steps = steps[:1]
             self.row_bytes = _estimate(block, steps, columns)
         for data, samples, _ in block.by_source(steps) if cold and self._fields else ():
@@ -89,7 +79,7 @@ class Framer:
             history=course.history(steps.stop),
             epoch=course.epoch_at(steps.start),
             seed=course.seed,
-            source_names=self._new_names(block),
+            source_names=names,
             sources=block.draws.source[rows],
             valid=None if valid is None else valid[rows],
         )
@@ -99,6 +89,14 @@ class Framer:
             gather = _row_by_row if self.row_bytes >= _LARGE_ROW else _together
             frame.columns = gather(block, steps, columns)
         return frame
+
+    def _block_at(self, course: Course, step: int) -> Block | None:
+        if not self._holds(course, step):
+            if course.end_by(step) is not None:
+                return None
+            coverer, self._gridder = self._totals.coverer, None
+            self._block = Block.starting(course, coverer, step, self._rank, self._world_size)
+        return self._block
 
     def _holds(self, course: Course, step: int) -> bool:
         block = self._block
@@ -125,10 +123,10 @@ class Framer:
             frame.grid = self._gridder.grid(steps, widths)
 
     def _new_names(self, block: Block) -> list[str]:
-        if block.sources is self._sent_sources:
-            return []
-        self._sent_sources = block.sources
-        return [source.name for source in block.sources]
+        """The sources' names, unless the last frame had the same sources."""
+        sent, self._sent_sources = self._sent_sources, block.sources
+        is_same = sent is block.sources or sent == block.sources
+        return [] if is_same else [source.name for source in block.sources]
 
 
 def _estimate(block: Block, step: range, names: Sequence[str]) -> int:

@@ -44,7 +44,7 @@ class Operations:
     ) -> ChangeReport:
         """Log a change, and have its data prepared."""
         job = self.registry.get(name)
-        if not changes.find_repeat(job.view, spec, key):
+        if not changes.find_repeat(job.view, spec, key, partial=partial):
             outset.check_sources(job.view.record.spec, spec.new_data, self.registry.access)
         entry = job.transact(lambda view: changes.submit(view, spec, partial=partial, key=key))
         if entry.state == "preparing":
