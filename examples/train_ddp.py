@@ -9,12 +9,13 @@ While it trains, change the mixture, or kill the server and start it again:
          -d '{"weights": {"docs": 1, "readme": 1}}'
 
 Run it again with more steps and any number of ranks that divides the batch size, and it goes on
-from the checkpoint with the same global batches.
+from the checkpoint with the same global batches. Without torchrun it trains in one process.
 """
 
 import argparse
 import hashlib
 import json
+import os
 import sys
 from itertools import islice
 from pathlib import Path
@@ -51,6 +52,8 @@ def train(loader: Loader, args: argparse.Namespace) -> None:
     if args.checkpoint and args.checkpoint.exists():
         for name, state in torch.load(args.checkpoint, weights_only=True).items():
             parts[name].load_state_dict(state)
+        if dist.get_rank() == 0:
+            print(f"resuming at step {loader.step}", flush=True)
 
     for batch in islice(loader, max(args.steps - loader.step, 0)):
         if (largest := int(batch["input_ids"].max())) >= args.vocab_size:
@@ -98,7 +101,10 @@ def record(folder: Path, step: int, batch: dict[str, Tensor]) -> None:
 
 def main() -> None:
     args = parse_arguments()
-    dist.init_process_group("gloo")
+    if "RANK" in os.environ:
+        dist.init_process_group("gloo")
+    else:
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     try:
         # The loader takes its rank and world size from torch.distributed. Without a checkpoint
         # the model is new, so the data starts at step 0 and not at the job's cursor.
