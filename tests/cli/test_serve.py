@@ -27,7 +27,6 @@ def folder(tmp_path):
 def refusal(folder, monkeypatch, capsys):
     """Runs the command in this process, and returns the one error with which it ends."""
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("logging.basicConfig", lambda **_: None)
 
     def run(*arguments):
         ports = ["--grpc-port", "0", "--http-port", "0"]

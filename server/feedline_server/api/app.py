@@ -5,10 +5,12 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
+from fastapi_offline import FastAPIOffline
 
-from feedline_server.api import rest
+from feedline_server.api import openapi, rest
 from feedline_server.api.gate import Gate
+from feedline_server.api.metrics import Metrics
 from feedline_server.api.problems import Problem
 from feedline_server.api.tokens import Tokens
 from feedline_server.jobs import errors
@@ -16,27 +18,50 @@ from feedline_server.jobs.operations import Operations
 from feedline_server.jobs.spec import explain
 
 
-def make_app(operations: Operations, tokens: Tokens, hosts: Collection[str]) -> FastAPI:
+def make_app(
+    operations: Operations, metrics: Metrics, tokens: Tokens, hosts: Collection[str]
+) -> FastAPI:
     """Return the application."""
-    app = FastAPI(title="Feedline", version=version("feedline"), redoc_url=None)
+    # Swagger UI comes from here: a script from elsewhere could read the dashboard's token.
+    app = FastAPIOffline(
+        title="Feedline",
+        version=version("feedline"),
+        description=openapi.DESCRIPTION,
+        openapi_tags=openapi.TAGS,
+        generate_unique_id_function=lambda route: route.name,
+        redoc_url=None,
+        static_url="/static/docs",
+    )
     app.add_middleware(Gate, tokens=tokens, hosts=hosts)
-    app.include_router(rest.job_routes(operations))
-    app.include_router(rest.change_routes(operations))
-    app.include_router(rest.archive_routes(operations))
+    for routes in (rest.job_routes, rest.change_routes, rest.archive_routes):
+        app.include_router(
+            routes(operations), dependencies=[openapi.TOKEN], responses=openapi.refusals()
+        )
     for kind in errors.EXPECTED:
         app.add_exception_handler(kind, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse_malformed)
 
     @app.get("/healthz", tags=["health"])
-    async def alive() -> dict[str, str]:
+    async def check_alive() -> dict[str, str]:
         """Answer if the server is alive."""
         return {"status": "ok"}
 
-    @app.get("/readyz", tags=["health"])
-    def ready() -> dict[str, str]:
+    @app.get("/readyz", tags=["health"], responses=openapi.refusals(503))
+    def check_ready() -> dict[str, str]:
         """Answer if the store is reachable."""
         operations.registry.store.ping()
         return {"status": "ok"}
+
+    @app.get(
+        "/metrics",
+        tags=["health"],
+        dependencies=[openapi.TOKEN],
+        response_class=Response,
+        responses={200: {"content": {"text/plain": {}}}, **openapi.refusals(401, 403)},
+    )
+    def get_metrics() -> Response:
+        """Give the metrics to Prometheus, also while the store is down."""
+        return Response(metrics.scrape(), media_type="text/plain; version=0.0.4")
 
     return app
 

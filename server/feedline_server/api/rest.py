@@ -2,8 +2,9 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Path
+from fastapi import APIRouter, Header, Path, Query
 
+from feedline_server.api import openapi
 from feedline_server.data import SourceSpec, Strict
 from feedline_server.jobs import archive, changes, reports
 from feedline_server.jobs.archive import Export
@@ -12,7 +13,19 @@ from feedline_server.jobs.operations import Operations
 from feedline_server.jobs.reports import ChangeReport, ChangeSummary, JobStatus
 from feedline_server.jobs.spec import ChangeSpec, JobName, JobSpec, Step, Weights, parse
 
-Key = Annotated[str | None, Header(alias="Idempotency-Key", max_length=256)]
+Job = Annotated[str, Path(description="The job's name.", examples=["pretrain"])]
+Source = Annotated[str, Path(description="The source's name. It may hold `/`.", examples=["web"])]
+ChangeId = Annotated[int, Path(description="The change's `id`.", examples=[1])]
+From = Annotated[int | None, Query(description="The first step. Default: the horizon.")]
+Replace = Annotated[bool, Query(description="Overwrite a job of this name.")]
+Key = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        max_length=256,
+        description="A repeat under the same key gets the first change, and makes no second.",
+    ),
+]
 
 
 class Mixture(Strict):
@@ -43,7 +56,7 @@ def job_routes(operations: Operations) -> APIRouter:
     router, registry = APIRouter(prefix="/v1/jobs", tags=["jobs"]), operations.registry
 
     @router.post("", status_code=202)
-    def create_job(spec: JobSpec) -> JobStatus:
+    def create_job(spec: Annotated[JobSpec, openapi.JOB]) -> JobStatus:
         """Create a job and prepare it in the background. The same spec again is harmless."""
         return reports.status(operations.create(spec).view)
 
@@ -53,17 +66,17 @@ def job_routes(operations: Operations) -> APIRouter:
         return operations.statuses()
 
     @router.get("/{job}")
-    def get_job(job: str) -> JobStatus:
+    def get_job(job: Job) -> JobStatus:
         """Show a job as of its cursor."""
         return reports.status(registry.get(job).view)
 
     @router.delete("/{job}", status_code=204)
-    def delete_job(job: str) -> None:
+    def delete_job(job: Job) -> None:
         """Delete a job. Its data stays in the cache."""
-        registry.delete(job)
+        operations.delete(job)
 
     @router.get("/{job}/steps/{step}")
-    def get_step(job: str, step: Annotated[int, Path(ge=0)]) -> StepReport:
+    def inspect_step(job: Job, step: Annotated[int, Path(ge=0)]) -> StepReport:
         """Show what is in a step, down to file and record. This moves nothing."""
         return operations.inspect(job, step)
 
@@ -75,49 +88,57 @@ def change_routes(operations: Operations) -> APIRouter:
     router, registry = APIRouter(prefix="/v1/jobs/{job}", tags=["changes"]), operations.registry
 
     @router.post("/changes")
-    def post_change(job: str, spec: ChangeSpec, key: Key = None) -> ChangeReport:
+    def make_change(
+        job: Job, spec: Annotated[ChangeSpec, openapi.CHANGE], key: Key = None
+    ) -> ChangeReport:
         """Change weights, sources and times together, at one step on every rank."""
         return operations.change(job, spec, key=key)
 
     @router.put("/mixture")
-    def put_mixture(job: str, mixture: Mixture, key: Key = None) -> ChangeReport:
+    def set_mixture(
+        job: Job, mixture: Annotated[Mixture, openapi.MIXTURE], key: Key = None
+    ) -> ChangeReport:
         """Set the weight of every source."""
         return operations.change(job, parse(ChangeSpec, dict(mixture)), key=key)
 
     @router.patch("/mixture")
-    def patch_mixture(job: str, mixture: Mixture, key: Key = None) -> ChangeReport:
+    def adjust_mixture(
+        job: Job, mixture: Annotated[Mixture, openapi.MIXTURE], key: Key = None
+    ) -> ChangeReport:
         """Set some weights, and keep the others."""
         return operations.change(job, parse(ChangeSpec, dict(mixture)), key=key, partial=True)
 
     @router.put("/sources/{name:path}")
-    def put_source(
-        job: str, name: str, spec: SourceSpec, step: int | None = None, key: Key = None
+    def set_source(
+        job: Job,
+        name: Source,
+        spec: Annotated[SourceSpec, openapi.SOURCE],
+        step: From = None,
+        key: Key = None,
     ) -> ChangeReport:
         """Add a source, which needs a weight, or swap its data."""
         change = parse(ChangeSpec, {"sources": {name: spec}, "step": step})
         return operations.change(job, change, key=key)
 
     @router.delete("/sources/{name:path}")
-    def delete_source(
-        job: str, name: str, step: int | None = None, key: Key = None
-    ) -> ChangeReport:
+    def remove_source(job: Job, name: Source, step: From = None, key: Key = None) -> ChangeReport:
         """Remove a source."""
         change = parse(ChangeSpec, {"sources": {name: None}, "step": step})
         return operations.change(job, change, key=key)
 
     @router.get("/changes")
-    def list_changes(job: str) -> list[ChangeSummary]:
+    def list_changes(job: Job) -> list[ChangeSummary]:
         """List the changes by step, then those that are being prepared or have failed."""
         return reports.change_log(registry.get(job).view)
 
     @router.get("/changes/{id}")
-    def get_change(job: str, id: int) -> ChangeReport:
+    def get_change(job: Job, id: ChangeId) -> ChangeReport:
         """Show one change."""
         view = registry.get(job).view
         return reports.change_report(view, changes.find(view, id))
 
     @router.delete("/changes/{id}")
-    def cancel_change(job: str, id: int) -> ChangeReport:
+    def cancel_change(job: Job, id: ChangeId) -> ChangeReport:
         """Cancel a change that is at or past the horizon, or still being prepared."""
         return operations.cancel(job, id)
 
@@ -129,25 +150,25 @@ def archive_routes(operations: Operations) -> APIRouter:
     router, registry = APIRouter(prefix="/v1/jobs/{job}", tags=["archive"]), operations.registry
 
     @router.post("/rewind")
-    def rewind_job(job: str, to: Rewind) -> JobStatus:
+    def rewind_job(job: Job, to: Annotated[Rewind, openapi.REWIND]) -> JobStatus:
         """Move the cursor and the horizon, while nothing trains on the job."""
-        found = registry.get(job)
-        found.transact(lambda view: archive.rewind(view, to.step, drop_changes=to.drop_changes))
-        return reports.status(found.view)
+        return reports.status(operations.rewind(job, to.step, drop_changes=to.drop_changes).view)
 
     @router.post("/fork", status_code=201)
-    def fork_job(job: str, at: Fork) -> JobStatus:
+    def fork_job(job: Job, at: Annotated[Fork, openapi.FORK]) -> JobStatus:
         """Make a job that is equal below a step, and has its cursor there."""
-        return reports.status(archive.fork(registry, registry.get(job), at.name, at.step).view)
+        return reports.status(operations.fork(job, at.name, at.step).view)
 
     @router.get("/export")
-    def export_job(job: str) -> Export:
+    def export_job(job: Job) -> Export:
         """Return the job's whole record."""
         return archive.export(registry, job)
 
     @router.post("/restore", status_code=201)
-    def restore_job(job: str, saved: Export, replace: bool = False) -> JobStatus:
+    def restore_job(
+        job: Job, saved: Annotated[Export, openapi.EXPORT], replace: Replace = False
+    ) -> JobStatus:
         """Put an exported record into the store, under this name."""
-        return reports.status(archive.restore(registry, job, saved, replace=replace).view)
+        return reports.status(operations.restore(job, saved, replace=replace).view)
 
     return router

@@ -14,6 +14,8 @@ import uvicorn
 
 from feedline_server.api import rpc
 from feedline_server.api.app import make_app
+from feedline_server.api.health import Health
+from feedline_server.api.metrics import Metrics
 from feedline_server.api.settings import Settings
 from feedline_server.api.tokens import Tokens
 from feedline_server.data import Preparer
@@ -78,10 +80,14 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         stack.push_async_callback(asyncio.to_thread, preparations.close)
         stack.callback(fetcher.close)
         operations = Operations(registry, preparations, fetcher)
-        replica = Replica(registry, preparer, fetcher, settings.max_readers)
+        health = Health(registry.store)
+        metrics = Metrics(registry, health)
+        replica = Replica(registry, preparer, fetcher, settings.max_readers, metrics.note_frame)
+        metrics.count_readers(lambda: replica.readers)
 
         handler = rpc.FeedService(replica, tokens).handler()
         feed = grpc.aio.server(handlers=[handler], options=rpc.OPTIONS)
+        await health.add_to(feed)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         address = f"{host}:{settings.grpc_port}"
         if credentials:
@@ -94,7 +100,7 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         stack.push_async_callback(replica.report)
 
         config = uvicorn.Config(
-            make_app(operations, tokens, [settings.host, *settings.allow_host]),
+            make_app(operations, metrics, tokens, [settings.host, *settings.allow_host]),
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
             log_config=None,
@@ -105,6 +111,7 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         )
         http, http_port = _Http(config), listener.getsockname()[1]
         stack.push_async_callback(_stop, http, asyncio.create_task(http.serve([listener])))
+        await stack.enter_async_context(health.watching())
         preparations.start()
         scheme = "https" if credentials else "http"
         yield Server(f"{host}:{grpc_port}", f"{scheme}://{host}:{http_port}", operations)

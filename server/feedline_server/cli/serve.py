@@ -10,10 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from feedline_server.cli import options
+from feedline_server.cli import logs, options
 from feedline_server.cli.progress import Bars
+from feedline_server.cli.terminal import err
 
 if TYPE_CHECKING:
     from feedline_server.api.settings import Settings
@@ -77,12 +78,18 @@ def serve(
         bool,
         Option("--insecure", envvar="FEEDLINE_INSECURE", help="Let anyone on the network in."),
     ] = False,
+    log_format: Annotated[
+        logs.Format, Option(envvar="FEEDLINE_LOG_FORMAT", help="With json, an object a line.")
+    ] = logs.Format.text,
+    log_level: Annotated[
+        logs.Level,
+        Option(envvar="FEEDLINE_LOG_LEVEL", case_sensitive=False, help="The least that is logged."),
+    ] = logs.Level.info,
 ) -> None:
     """Serve jobs over gRPC and REST until stopped."""
     from feedline_server.api.settings import Settings
+    from feedline_server.jobs.errors import EXPECTED
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("feedline_server").setLevel(logging.INFO)
     settings = Settings(
         host=host,
         grpc_port=grpc_port,
@@ -104,7 +111,15 @@ def serve(
         insecure=insecure,
     )
     sys.setswitchinterval(_SWITCH_SECONDS)
-    asyncio.run(_until_signalled(settings, jobs or []))
+    with logs.logging_as(log_format, log_level):
+        try:
+            asyncio.run(_until_signalled(settings, jobs or []))
+        except Exception as error:
+            if log_format is logs.Format.text:
+                raise
+            is_bug = not isinstance(error, EXPECTED)
+            _log.critical("%s", error, exc_info=is_bug, extra={"facts": {"event": "fatal"}})
+            raise Exit(1) from None
 
 
 async def _until_signalled(settings: "Settings", files: Sequence[Path]) -> None:
@@ -126,6 +141,7 @@ async def _serve(settings: "Settings", files: Sequence[Path]) -> None:
         gc.freeze()  # Or each full collection would stop the server to go through its modules.
         _log.info("Readers connect to %s; REST is at %s", server.address, server.url)
         with Bars() as bars:
-            for status in await launch(server.operations, specs, bars.show):
+            watch = bars.show if err.is_terminal else logs.ProgressLog().show
+            for status in await launch(server.operations, specs, watch):
                 _log.info("The job %r is %s at step %d.", status.name, status.state, status.cursor)
         await asyncio.Event().wait()

@@ -46,7 +46,9 @@ class End:
 class Workshop:
     """Where a replica's frames are made."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_frame: Callable[[int, float], None]) -> None:
+        self.on_frame = on_frame
+        """Told each frame's bytes and the seconds that it took, on any thread."""
         keep_pages()
         pa.array([0])  # Its first use imports pandas, if that is installed. No reader should wait.
         # Apart from the threads that wait for the store, so that leased steps drain without it.
@@ -148,18 +150,22 @@ class Feed:
         if not self._slow and self._framer.is_planned(course, wanted):
             async with workshop.turn:
                 await asyncio.sleep(0)
-                return self._make_reply(course, wanted)
+                return self._make_reply(workshop, course, wanted)
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(workshop.threads, self._make_reply, course, wanted)
+        return await loop.run_in_executor(
+            workshop.threads, self._make_reply, workshop, course, wanted
+        )
 
-    def _make_reply(self, course: Course, wanted: range) -> bytes | End:
+    def _make_reply(self, workshop: Workshop, course: Course, wanted: range) -> bytes | End:
         started = time.monotonic()
         frame = self._framer.frame(course, wanted, cold=self._slow)
         if frame is None:
             self._ended = True
             return End(self.step)
         encoded = self._encode(frame)
-        self._slow = time.monotonic() - started > _SLOW_FRAME
+        seconds = time.monotonic() - started
+        workshop.on_frame(len(encoded), seconds)
+        self._slow = seconds > _SLOW_FRAME
         self._framer.row_bytes = len(encoded) // len(frame.sources)
         self.step, self._history = frame.steps.stop, frame.history
         self._last_frame = len(frame.steps), len(encoded)

@@ -3,7 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from feedline_server.jobs import changes, outset, reports
+from feedline_server.jobs import archive, changes, outset, reports
+from feedline_server.jobs.announcing import announce, announced
 from feedline_server.jobs.covers import Coverer
 from feedline_server.jobs.errors import NotFound
 from feedline_server.jobs.fetcher import Fetcher
@@ -23,8 +24,39 @@ class Operations:
 
     def create(self, spec: JobSpec, base: Path | None = None) -> Job:
         """Make a job, or find it made, and have it prepared."""
+        known = None
+        with suppress(NotFound):
+            known = self.registry.get(spec.name)
         job = self.registry.create(spec, base)
+        if job is not known:
+            announce("job_created", job.name, "was created.")
         self._preparations.look_now()
+        return job
+
+    def delete(self, name: str) -> None:
+        """Delete a job's record."""
+        self.registry.delete(name)
+        announce("job_deleted", name, "was deleted.")
+
+    def rewind(self, name: str, step: int, *, drop_changes: bool) -> Job:
+        """Move a job's cursor and horizon."""
+        job = self.registry.get(name)
+        announced(job, lambda view: archive.rewind(view, step, drop_changes=drop_changes))
+        announce("job_rewound", name, f"was rewound to step {step}.", step=step)
+        return job
+
+    def fork(self, parent: str, name: str, step: int | None) -> Job:
+        """Make a job that equals another below a step."""
+        job = archive.fork(self.registry, self.registry.get(parent), name, step)
+        step = job.view.runs.cursor
+        announce("job_forked", name, f"was forked from {parent!r} at step {step}.", step=step)
+        return job
+
+    def restore(self, name: str, saved: archive.Export, *, replace: bool) -> Job:
+        """Put a record that came over the network into the store."""
+        job = archive.restore(self.registry, name, saved, replace=replace)
+        step = job.view.runs.cursor
+        announce("job_restored", name, f"was restored at step {step}.", step=step)
         return job
 
     def statuses(self) -> list[JobStatus]:
@@ -46,7 +78,7 @@ class Operations:
         job = self.registry.get(name)
         if not changes.find_repeat(job.view, spec, key, partial=partial):
             outset.check_sources(job.view.record.spec, spec.new_data, self.registry.access)
-        entry = job.transact(lambda view: changes.submit(view, spec, partial=partial, key=key))
+        entry = announced(job, lambda view: changes.submit(view, spec, partial=partial, key=key))
         if entry.state == "preparing":
             self._preparations.look_now()
         return reports.change_report(job.view, entry)
@@ -54,5 +86,5 @@ class Operations:
     def cancel(self, name: str, change_id: int) -> ChangeReport:
         """Take a change back."""
         job = self.registry.get(name)
-        entry = job.transact(lambda view: changes.cancel(view, change_id))
+        entry = announced(job, lambda view: changes.cancel(view, change_id))
         return reports.change_report(job.view, entry)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from feedline_server.data import Pin, Preparer, Progress
 from feedline_server.jobs import changes, outset
+from feedline_server.jobs.announcing import announced
 from feedline_server.jobs.errors import EXPECTED, Unavailable, as_refusal
 from feedline_server.jobs.job import Job, View
 from feedline_server.jobs.journal import Entry, Event, Failed
@@ -115,7 +116,7 @@ class Preparations:
                 spec, access = ChangeSpec.model_validate(entry.request), self._registry.access
                 contract, visits = view.plan.contract, outset.first_visits(view.record.spec)
                 pins = self._preparer.prepare_more(contract, spec.new_data, access, tally, visits)
-                job.transact(lambda view: self._land(view, entry, spec, pins))
+                announced(job, lambda view: self._land(view, entry, spec, pins))
             self._wake.set()
         except Exception as error:
             if not isinstance(error, EXPECTED):
@@ -124,7 +125,7 @@ class Preparations:
                 return
             reason = str(error) or repr(error)
             with suppress(*EXPECTED):
-                job.transact(lambda view: self._fail(view, entry, reason))
+                announced(job, lambda view: self._fail(view, entry, reason))
         finally:
             del self._working[job]
 
@@ -138,7 +139,7 @@ class Preparations:
         trial = View(job.view.record.extended(events), job.view.runs, 0, self._registry.cache)
         if trial.record.log:
             trial.plan.end_by(trial.record.log[-1].change.step)
-        job.transact(append)
+        announced(job, append)
 
     def _land(self, view: View, entry: Entry, spec: ChangeSpec, pins: Mapping[str, Pin]) -> None:
         self._release(view)

@@ -8,6 +8,7 @@ from functools import partial
 
 from feedline_server.data import Preparer
 from feedline_server.jobs import outset, reports, seating, trainer_changes
+from feedline_server.jobs.announcing import announced
 from feedline_server.jobs.attendant import Attendant, Session
 from feedline_server.jobs.checkpoints import Position
 from feedline_server.jobs.errors import Busy, Invalid, TooLarge
@@ -28,12 +29,17 @@ class Replica:
     """Serves any reader of any job in the store."""
 
     def __init__(
-        self, registry: Registry, preparer: Preparer, fetcher: Fetcher, max_readers: int
+        self,
+        registry: Registry,
+        preparer: Preparer,
+        fetcher: Fetcher,
+        max_readers: int,
+        on_frame: Callable[[int, float], None],
     ) -> None:
         self.readers, self._max_readers = 0, max_readers
         self._registry, self._preparer, self._fetcher = registry, preparer, fetcher
         self._attendants: dict[str, Attendant] = {}
-        self._workshop = Workshop()
+        self._workshop = Workshop(on_frame)
 
     async def describe(self, request: Request) -> AsyncIterator[Waiting | Opened]:
         """Describe a position, once the job is ready."""
@@ -70,7 +76,7 @@ class Replica:
         deadline = time.monotonic() + _NEWCOMERS_PATIENCE
         while True:
             try:
-                opened = await asyncio.to_thread(job.transact, join)
+                opened = await asyncio.to_thread(announced, job, join)
                 break
             except Busy:
                 # A reader that has left this very run waits for its fellows to leave it too.
@@ -115,7 +121,7 @@ class Replica:
         """Make a trainer's change, after preparing its data."""
         job = await asyncio.to_thread(self._registry.get, name)
         make = partial(trainer_changes.make, call=call)
-        entry = await asyncio.to_thread(job.transact, partial(make, pins=None))
+        entry = await asyncio.to_thread(announced, job, partial(make, pins=None))
         if entry is None:
             sources, access, tally = call.spec.new_data, self._registry.access, Tally()
             await asyncio.to_thread(outset.check_sources, job.view.record.spec, sources, access)
@@ -126,7 +132,7 @@ class Replica:
             )
             while not (await asyncio.wait([work], timeout=HEARTBEAT))[0]:
                 yield Waiting(describe(dict(tally.sources)))
-            entry = await asyncio.to_thread(job.transact, partial(make, pins=work.result()))
+            entry = await asyncio.to_thread(announced, job, partial(make, pins=work.result()))
         assert entry is not None
         yield await asyncio.to_thread(reports.change_report, job.view, entry)
 

@@ -1,0 +1,67 @@
+"""Whether the store answers: for gRPC's health service, the metrics and the log."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from feedline.wire import SERVICE
+from feedline_server.jobs.attendant import wait
+from feedline_server.jobs.runs import HEARTBEAT
+from feedline_server.store import Store, StoreError, StoreUnavailable
+
+_log = logging.getLogger(__name__)
+_Status = health_pb2.HealthCheckResponse
+
+
+class Health:
+    """Asks the store at each heartbeat, so that no probe or scrape has to wait for it."""
+
+    def __init__(self, store: Store) -> None:
+        self.store_is_up = True
+        self._store, self._servicer = store, health.aio.HealthServicer()
+        self._due, self._stopping = asyncio.Event(), False
+
+    async def add_to(self, server: grpc.aio.Server) -> None:
+        """Give a server the standard health and reflection services. They need no token."""
+        health_pb2_grpc.add_HealthServicer_to_server(self._servicer, server)
+        names = SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME
+        reflection.enable_server_reflection(names, server)
+        await self._publish()
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Follow the store while the block runs, and then be NOT_SERVING for good."""
+        task = asyncio.create_task(self._watch())
+        try:
+            yield
+        finally:
+            await self._servicer.enter_graceful_shutdown()
+            self._stopping = True
+            self._due.set()
+            await task  # Not cancelled: its thread must be done before the store closes.
+
+    async def _watch(self) -> None:
+        while not self._stopping:
+            self._due.clear()
+            try:
+                await asyncio.to_thread(self._store.ping)
+            except (StoreUnavailable, StoreError) as error:
+                if self.store_is_up:
+                    _log.error("%s", error, extra={"facts": {"event": "store_lost"}})
+                self.store_is_up = False
+            else:
+                if not self.store_is_up:
+                    _log.info("The store is back.", extra={"facts": {"event": "store_back"}})
+                self.store_is_up = True
+            await self._publish()
+            await wait(self._due, HEARTBEAT)
+
+    async def _publish(self) -> None:
+        status = _Status.SERVING if self.store_is_up else _Status.NOT_SERVING
+        for name in (health.OVERALL_HEALTH, SERVICE):
+            await self._servicer.set(name, status)
