@@ -69,6 +69,17 @@ def test_users_text_is_neither_markup_nor_control_codes(service, feedline):
     assert "twice" in feedline("weights", job, "a=1", "a=2", fails=True)
 
 
+def test_markup_in_a_record_or_a_source_name_is_shown_as_text(service, feedline):
+    name, record = "[bold]<b>:smile:[/x]", {"id": "[/red]\x1b]0;title\x07\nrow 9"}
+    job = service.job(sources={name: {"path": service.records([record] * 8)}})
+    service.reweight(job, **{name: 2})
+    shown = [feedline("status", job), feedline("history", job), feedline("inspect", job, 0)]
+    assert all(name in text for text in shown)
+    assert "[/red]" in shown[-1]
+    assert not any(code in "".join(shown) for code in ("\x1b", "\x07", "\nrow 9"))
+    assert "printable" in feedline("add", job, "a\x1b[2J", "a.jsonl", "weight=1", fails=True)
+
+
 def test_a_job_comes_back_from_its_export(service, feedline):
     job = service.job()
     feedline("rewind", job, 4)
