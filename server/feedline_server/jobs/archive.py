@@ -7,15 +7,16 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from feedline_server.data import Strict
+from feedline_server.data import DataError, Pin, Strict, open_samples
 from feedline_server.jobs import changes, journal, reports
 from feedline_server.jobs.errors import Conflict, Invalid
 from feedline_server.jobs.job import Job, View
 from feedline_server.jobs.journal import Counted, Created, Event, Record
 from feedline_server.jobs.mirror import Mirror
+from feedline_server.jobs.plan import Plan
 from feedline_server.jobs.registry import Registry
 from feedline_server.jobs.runs import Runs
-from feedline_server.jobs.spec import JobName, parse
+from feedline_server.jobs.spec import MAX_DRAWS, JobName, parse
 
 EXPORT_FORMAT = 1
 
@@ -124,13 +125,35 @@ def _checked(
         raise ValueError(first.event)
     base = first.base if trusted else None
     events = [_renamed(first, name).model_copy(update={"base": base}), *rest]
-    runs = Runs.model_validate(saved.state | {"claim": None})
+    runs = Runs.model_validate_json(json.dumps(saved.state | {"claim": None}))
     if runs.version > len(events):
         raise ValueError("the journal is cut short")
-    view = View(Record.of(events), runs, 0, registry.cache)
+    as_stored = Runs.model_validate_json(runs.model_dump_json())
+    _try_out(View(Record.of(events), as_stored, 0, registry.cache))
+    return events, runs
+
+
+def _try_out(view: View) -> None:
+    """Use a record as a server would, so that damage shows before it is stored."""
+    view.runs.settle(view.now)
+    if not all(0 <= step <= MAX_DRAWS for step in (view.runs.cursor, view.runs.horizon)):
+        raise ValueError("a step is out of range")
     reports.status(view)
     reports.change_log(view)
-    return events, runs
+    if prepared := view.record.prepared:
+        for group in (prepared, *view.record.log):
+            for member in group.members.values():
+                _try_pin(view.plan, member.pin)
+
+
+def _try_pin(plan: Plan, pin: Pin) -> None:
+    if sum(pin.sizes) != pin.samples or min(pin.sizes) < 0:
+        raise ValueError("the sizes do not add up")
+    if pin.samples:
+        with suppress(DataError):  # The cache may be filled after the job is restored.
+            samples = open_samples(plan.cache, plan.contract, pin)
+            samples.records(pin.samples - 1)
+            samples.preview(pin.samples - 1)
 
 
 def _export(entries: list[str], state: str) -> Export:

@@ -74,11 +74,17 @@ class Preparations:
                 job.transact(self._release)
 
     def _watch(self) -> None:
+        faulty: set[str] = set()
         while not self._closing.is_set():
             self._wake.clear()
             with suppress(*EXPECTED):
                 for name in self._registry.store.names():
-                    self._look_at(name)
+                    try:
+                        self._look_at(name)
+                    except Exception:  # One job's fault must not stop the others' preparation.
+                        if name not in faulty:
+                            _log.exception("Looking at the job %r failed", name)
+                        faulty.add(name)
             self._wake.wait(_WHILE_WORKING if self._working else HEARTBEAT)
 
     def _look_at(self, name: str) -> None:
