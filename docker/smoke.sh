@@ -10,11 +10,11 @@ project=feedline-smoke-$(random)
 record=/checkpoints/rows/rank0.jsonl
 FEEDLINE_TOKEN=$(random) FEEDLINE_READER_TOKEN=$(random)
 # These outrank a .env file. A port of 0 is any that is free.
-export FEEDLINE_TOKEN FEEDLINE_READER_TOKEN DATA_DIR=./examples JOBS=/opt/sample/job.yaml
+export FEEDLINE_TOKEN FEEDLINE_READER_TOKEN DATA_DIR=../examples JOBS=/opt/sample/job.yaml
 export GRPC_PORT=0 HTTP_PORT=0 REPLICA_GRPC_PORT=0 REPLICA_HTTP_PORT=0 STEPS=100000000
 
 compose() {
-    docker compose --project-name "$project" --file compose.yaml \
+    docker compose --project-name "$project" --file docker/compose.yaml \
         --profile replica --profile trainer "$@"
 }
 

@@ -17,7 +17,7 @@ def services(environment):
         given = environment.get(name)
         return default if given is None or (colon and not given) else given
 
-    text = (ROOT / "compose.yaml").read_text()
+    text = (ROOT / "docker/compose.yaml").read_text()
     while _INNERMOST.search(text):
         text = _INNERMOST.sub(value, text)
     return yaml.safe_load(text)["services"]

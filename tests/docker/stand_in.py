@@ -34,7 +34,7 @@ class Container:
         self.paths = {"/opt": self.root / "opt"}
         for mount in self.service["volumes"]:
             source, target = mount.split(":")[:2]
-            self.paths[target] = (ROOT if "/" in source else project / "volumes") / source
+            self.paths[target] = (ROOT / "docker" if "/" in source else project / "volumes") / source
 
     def build(self):
         for folder in self.paths.values():
@@ -140,7 +140,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="docker")
     parser.add_argument("plugin", choices=["compose"])
     parser.add_argument("--project-name", default="feedline")
-    parser.add_argument("--file", choices=["compose.yaml"])
+    parser.add_argument("--file", choices=["docker/compose.yaml"])
     parser.add_argument("--profile", action="append", default=[])
     verbs = parser.add_subparsers(dest="verb", required=True)
     for name, switches, options in (
