@@ -1,4 +1,4 @@
-"""Damaged records that Schemathesis and its hooks came upon."""
+"""Damaged records and odd values: each is refused, and harms no job."""
 
 from functools import reduce
 from operator import getitem
@@ -39,6 +39,19 @@ def test_an_export_that_could_not_be_served_is_refused(service, job, place, valu
     with pytest.raises(InvalidError, match="damaged"):
         control.restore(saved, replace=True)
     assert control.inspect(job, 0)["rows"]
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"weights": {"a": 5e-324}}, "1e-100"),
+        ({"sources": {"a": {"path": "\ud800"}}}, "Unicode"),
+        ({"sources": {"a": {"path": "a.jsonl", "where": {"x": "\ud800"}}}}, "Unicode"),
+    ],
+)
+def test_a_value_that_could_not_be_used_is_refused(service, job, change, named):
+    with pytest.raises(InvalidError, match=named):
+        Control(service.url).change(job, **change)
 
 
 def test_a_faulty_job_does_not_stop_the_preparation_of_others(tmp_path):

@@ -9,7 +9,7 @@ from .preparer import Preparer, Visits
 from .samples import RowSamples, Samples, TokenSamples, open_samples
 from .shaping import Shaping
 from .shelf import DEFAULT_LIMIT, Shard
-from .spec import SourceSpec, Strict, suggest
+from .spec import SourceSpec, Strict, Weight, suggest
 
 __all__ = [
     "DEFAULT_LIMIT",
@@ -33,6 +33,7 @@ __all__ = [
     "TokenSamples",
     "Unreachable",
     "Visits",
+    "Weight",
     "changed",
     "open_samples",
     "suggest",

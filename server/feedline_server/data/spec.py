@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -26,6 +27,16 @@ Format = Literal["jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy
 Value = bool | int | float | str | None
 
 _HUB_WORD = r"\w([\w.-]{0,94}\w)?"
+
+
+def _not_vanishing(weight: float) -> float:
+    """A share of a still smaller weight would round to zero, and leave nothing to draw from."""
+    if 0 < weight < 1e-100:
+        raise ValueError("a weight is 0, or at least 1e-100. Weights are relative: scale them up.")
+    return weight
+
+
+Weight = Annotated[float, Field(ge=0, le=1e100), AfterValidator(_not_vanishing)]
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -98,7 +109,7 @@ class SourceSpec(Strict):
     config: Name | None = None
     revision: Name | None = None
     split: Name | None = None
-    weight: Annotated[float, Field(ge=0)] | None = None
+    weight: Weight | None = None
     max_epochs: Annotated[float, Field(gt=0)] | None = None
     text: Name | None = None
     tokens: Name | None = None
@@ -213,6 +224,14 @@ class SourceSpec(Strict):
         except (LookupError, ValueError):
             raise ValueError("expected a text encoding, such as utf-8 or windows-1252") from None
         return name and codecs.lookup(name).name
+
+    @model_validator(mode="after")
+    def _check_it_can_be_stored(self) -> "SourceSpec":
+        try:
+            self.model_dump_json(warnings=False)
+        except ValueError:
+            raise ValueError("some text here is not valid Unicode. Send it as UTF-8.") from None
+        return self
 
     @model_validator(mode="after")
     def _check_origin(self) -> "SourceSpec":

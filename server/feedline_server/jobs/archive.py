@@ -141,8 +141,8 @@ def _try_out(view: View) -> None:
     reports.status(view)
     reports.change_log(view)
     if prepared := view.record.prepared:
-        for group in (prepared, *view.record.log):
-            for member in group.members.values():
+        for members in (prepared.members, *(entry.members for entry in view.record.log)):
+            for member in members.values():
                 _try_pin(view.plan, member.pin)
 
 

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from feedline_server.data import Shaping, SourceSpec, Strict
+from feedline_server.data import Shaping, SourceSpec, Strict, Weight
 from feedline_server.jobs.errors import Invalid
 from feedline_server.jobs.limits import MAX_SOURCES, MAX_STEP_TOKENS
 
@@ -54,7 +54,7 @@ JobName = Annotated[str, AfterValidator(_job_name)]
 SourceName = Annotated[str, AfterValidator(_source_name)]
 Step = Annotated[int, Field(ge=0, le=MAX_STEP)]
 Count = Annotated[int, Field(ge=1, le=MAX_STEP)]
-Weights = Annotated[dict[SourceName, Annotated[float, Field(ge=0, le=1e100)]], _Few]
+Weights = Annotated[dict[SourceName, Weight], _Few]
 
 
 class ChangeSpec(Strict):
