@@ -8,9 +8,9 @@ venv: .venv/.installed
 
 # Every check. The last line says again if tests had to be skipped.
 test: lint
-	@scripts/install-redis
+	@scripts/install-programs redis-server chromium chromedriver
 	$(BIN)/pytest -n 2
-	@command -v redis-server >/dev/null || echo "WARNING: the Redis tests were SKIPPED: redis-server is missing."
+	@for p in redis-server chromium chromedriver; do command -v $$p >/dev/null || echo "WARNING: tests were SKIPPED: $$p is missing."; done
 
 lint: venv
 	$(BIN)/ruff check .
@@ -27,7 +27,7 @@ demo: .venv-demo/.installed
 
 # Feedline beside its peers. BENCH takes options, such as BENCH='--only tokens'.
 bench: .venv-bench/.installed
-	@scripts/install-redis
+	@scripts/install-programs redis-server
 	.venv-bench/bin/python -m benchmarks.throughput $(BENCH)
 
 # The generated files are committed, so only a change to the contract needs this.

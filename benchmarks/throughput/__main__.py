@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.throughput import chart, rates, trainers
+from benchmarks.throughput import chart, rates, trainers, watched
 from benchmarks.throughput.report import Report
 from benchmarks.throughput.workloads import Workloads
 from tests.support.redis_server import RedisServer
@@ -14,7 +14,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(rates.tokens, rates.rows, rates.blobs, rates.scale),
-        *(trainers.paced, trainers.crowd, trainers.footprint),
+        *(trainers.paced, trainers.crowd, trainers.footprint, watched.watched),
     )
 }
 

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
 from fastapi_offline import FastAPIOffline
 
-from feedline_server.api import openapi, rest
+from feedline_server.api import dashboard, openapi, rest
 from feedline_server.api.gate import Gate
 from feedline_server.api.metrics import Metrics
 from feedline_server.api.problems import Problem
@@ -37,6 +37,7 @@ def make_app(
         app.include_router(
             routes(operations), dependencies=[openapi.TOKEN], responses=openapi.refusals()
         )
+    app.include_router(dashboard.routes(operations.registry))
     for kind in errors.EXPECTED:
         app.add_exception_handler(kind, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse_malformed)

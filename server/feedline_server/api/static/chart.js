@@ -1,0 +1,139 @@
+// Shares over steps: lines for the target, dots for what was delivered, flags for the changes.
+
+import { OTHERS, colourOf, named } from "./colours.js";
+import { byId, el, fill, remark, svg } from "./dom.js";
+import { brief, count, percent } from "./format.js";
+
+const MARGIN = { left: 38, right: 12, top: 26, bottom: 22 };
+const box = byId("chart");
+let report = null;
+let inspect;
+/** The step under the pointer or the keyboard, if any. */
+let pointed = null;
+
+export function showChart(shares, onStep) {
+  [report, inspect] = [shares, onStep];
+  draw();
+}
+
+const lastStep = () => Math.max(1, report.cursor, report.target.at(-1).step);
+const plotWidth = () => box.clientWidth - MARGIN.left - MARGIN.right;
+const x = (step) => MARGIN.left + (plotWidth() * step) / lastStep();
+
+/** Round values from 0 up, about so many to the top, and one more if that reaches it. */
+function ticks(top, about) {
+  const unit = 10 ** Math.floor(Math.log10(top / about));
+  const gap = unit * [1, 2, 5, 10].find((times) => times * unit >= top / about);
+  return Array.from({ length: Math.ceil(top / gap - 1e-9) + 1 }, (_, index) => index * gap);
+}
+
+/** The spans that can be pointed at: those delivered, then the planned ones. */
+function spans() {
+  const ahead = report.target.filter(({ step }) => step >= report.cursor);
+  const planned = ahead.map(({ step, shares }, index) => (
+    { start: step, stop: ahead[index + 1]?.step ?? step + 1, shares, isPlanned: true }
+  ));
+  return [...report.delivered, ...planned];
+}
+
+const spanAt = (step) => spans().findLast(({ start }) => start <= step);
+
+function draw() {
+  if (!report || !box.clientWidth) {
+    fill(byId("legend"));
+    return fill(box, remark("Drawing…"));
+  }
+  const series = report.sources.map((name) => ({ name, colour: colourOf(name) }));
+  if (report.others) series.push({ name: "others", colour: OTHERS });
+  const all = [...report.target, ...report.delivered].flatMap(({ shares }) => shares);
+  const levels = ticks(Math.min(1, Math.max(0.1, ...all)), 5);
+  const [top, bottom] = [MARGIN.top, box.clientHeight - MARGIN.bottom];
+  const y = (share) => bottom - ((bottom - top) * share) / levels.at(-1);
+  const band = (kind, start, stop) => {
+    const width = Math.max(1, x(Math.min(stop, lastStep())) - x(start));
+    return svg("rect", { class: kind, x: x(start), width, y: top, height: bottom - top });
+  };
+  const span = pointed === null ? null : spanAt(pointed);
+  fill(box, svg("svg", { width: box.clientWidth, height: box.clientHeight, "aria-hidden": true },
+    band("future", report.cursor, lastStep()),
+    span && band("pointed", span.start, span.stop),
+    axes(levels, y),
+    marks(top, bottom),
+    svg("line", { class: "now", x1: x(report.cursor), x2: x(report.cursor), y1: top, y2: bottom }),
+    series.flatMap(({ colour }, index) => curves(index, colour, y))));
+  showLegend(series, span ?? report.delivered.at(-1) ?? spanAt(0));
+}
+
+function axes(levels, y) {
+  const steps = ticks(lastStep(), Math.max(2, plotWidth() / 110));
+  const label = lastStep() < 1e6 ? count : brief;
+  return [
+    ...levels.flatMap((share) => [
+      svg("line", { class: "grid", x1: x(0), x2: x(lastStep()), y1: y(share), y2: y(share) }),
+      svg("text", { x: x(0) - 7, y: y(share) + 4, "text-anchor": "end" }, `${Math.round(100 * share)}%`),
+    ]),
+    ...steps.filter((step) => Number.isInteger(step) && x(step) < x(lastStep()) - 10).map((step) =>
+      svg("text", { x: x(step), y: y(0) + 17, "text-anchor": "middle" }, step ? label(step) : "step 0")),
+  ];
+}
+
+/** A line for each change, and a flag where there is room for one. */
+function marks(top, bottom) {
+  let taken = -Infinity;
+  return report.marks.map(({ id, step }) => {
+    const [at, width] = [x(step), 16 + 7 * String(id).length];
+    const fits = at - width / 2 > taken;
+    if (fits) taken = at + width / 2;
+    return svg("g", { class: "mark" },
+      svg("line", { x1: at, x2: at, y1: top - 6, y2: bottom }),
+      fits && svg("rect", { x: at - width / 2, y: top - 24, width, height: 18, rx: 5 }),
+      fits && svg("text", { x: at, y: top - 11, "text-anchor": "middle" }, `#${id}`));
+  });
+}
+
+function curves(index, colour, y) {
+  const line = (kind, isIn) => {
+    const points = report.target.filter(isIn).map(({ step, shares }) => `${x(step)},${y(shares[index])}`);
+    return svg("polyline", { class: kind, stroke: colour, points: points.join(" ") });
+  };
+  const r = plotWidth() < 500 ? 2 : 3.25;
+  return [
+    line("target", ({ step }) => step <= report.cursor),
+    line("planned", ({ step }) => step >= report.cursor),
+    ...report.delivered.map(({ start, stop, shares }) =>
+      svg("circle", { class: "delivered", fill: colour, r, cx: x((start + stop - 1) / 2), cy: y(shares[index]) })),
+  ];
+}
+
+function showLegend(series, { start, stop, shares, isPlanned }) {
+  const steps = stop - start > 1 ? `steps ${count(start)}–${count(stop - 1)}` : `step ${count(start)}`;
+  fill(
+    byId("legend"),
+    series.map(({ name, colour }, index) => el("span", {}, named(name, colour), percent(shares[index]))),
+    el("span", { class: "spacer" }),
+    el("span", { class: "muted" }, isPlanned ? `Planned at step ${count(start)}` : `Delivered in ${steps}`),
+  );
+}
+
+function point(step) {
+  pointed = step;
+  draw();
+}
+
+function stepUnder({ clientX }) {
+  const part = (clientX - box.getBoundingClientRect().left - MARGIN.left) / plotWidth();
+  return Math.min(report.target.at(-1).step, Math.round(Math.max(0, part) * lastStep()));
+}
+
+box.addEventListener("pointermove", (event) => report && point(stepUnder(event)));
+box.addEventListener("pointerleave", () => point(null));
+box.addEventListener("blur", () => point(null));
+box.addEventListener("click", (event) => report && inspect(stepUnder(event)));
+box.addEventListener("keydown", (event) => {
+  if (!report || !["ArrowLeft", "ArrowRight", "Enter"].includes(event.key)) return;
+  event.preventDefault();
+  const { start, stop } = spanAt(pointed ?? Math.max(0, report.cursor - 1));
+  if (event.key === "Enter") inspect(start);
+  else point(event.key === "ArrowLeft" ? Math.max(0, start - 1) : stop);
+});
+new ResizeObserver(draw).observe(box);

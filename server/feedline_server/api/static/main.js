@@ -1,0 +1,133 @@
+// Which job is shown, and keeping it fresh. The job's name is in the URL's fragment.
+
+import { jobPath, request, token } from "./api.js";
+import { showChart } from "./chart.js";
+import { setCharted } from "./colours.js";
+import { byId, el, fill, say } from "./dom.js";
+import { openStep } from "./inspect.js";
+import { showLog } from "./log.js";
+import { follow, showNotice } from "./notice.js";
+import { Poller } from "./poller.js";
+import { showRanks } from "./ranks.js";
+import { openReweight } from "./reweight.js";
+import { showSources } from "./sources.js";
+import { showSummary, speedometer } from "./summary.js";
+import { openSwap } from "./swap.js";
+
+// benchmarks/throughput/watched.py asks at the same pace.
+const OVERVIEW_MS = 2000;
+const PREPARING_MS = 500;
+const CHART_MS = 6000;
+
+let job, overview, speedAt;
+
+const finder = new Poller(() => request("v1/jobs"), showFirstJob, showTrouble);
+const watcher = new Poller(() => request(`${jobPath(job)}/overview`), showJob, showTrouble);
+const charter = new Poller(() => request(`${jobPath(job)}/shares`), showShares, showChartTrouble);
+const inspect = (step) => openStep(overview.status, step);
+
+function showOnly(page) {
+  for (const id of ["login", "empty", "job"]) byId(id).hidden = id !== page;
+  byId("jobs").hidden = page !== "job";
+  byId("forget").hidden = !token.get();
+  document.body.classList.remove("stale");
+  say(byId("trouble"), null);
+}
+
+function stop() {
+  for (const poller of [finder, watcher, charter]) poller.stop();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+}
+
+function start() {
+  stop();
+  job = new URLSearchParams(location.hash.slice(1)).get("job");
+  [overview, speedAt] = [null, speedometer()];
+  byId("job").hidden = true;
+  byId("source-filter").value = "";
+  follow(null);
+  setCharted([]);
+  showChart(null);
+  (job ? watcher : finder).now();
+}
+
+const fragmentOf = (name) => `#${new URLSearchParams({ job: name })}`;
+
+function showFirstJob(statuses) {
+  if (statuses.length) location.replace(fragmentOf(statuses[0].name));
+  else showOnly("empty");
+  return OVERVIEW_MS;
+}
+
+function showJob(next) {
+  const { status, changes, jobs } = next;
+  const outline = (of) => of?.changes.map((change) => `${change.id}@${change.step}`).join();
+  // A trainer may change the mixture at every step, and the chart must not follow that fast.
+  const logMoved = outline(next) !== outline(overview) && !next.changes_left_out;
+  overview = next;
+  document.title = `${job} · Feedline`;
+  showOnly("job");
+  fill(byId("jobs"), jobs.map((name) => el("option", name === job ? { selected: "" } : {}, name)));
+  const speed = speedAt(status);
+  showSummary(status, speed);
+  showSources(status);
+  showRanks(status.run, speed);
+  showLog(next, inspect);
+  showNotice(changes);
+  if (byId("prepared").hidden) charter.stop();
+  else if (logMoved || !charter.running) charter.now();
+  const isPreparing = [status, ...changes].some(({ state }) => state === "preparing");
+  return isPreparing ? PREPARING_MS : OVERVIEW_MS;
+}
+
+function showShares(shares) {
+  setCharted(shares.sources);
+  showChart(shares, inspect);
+  showSources(overview.status);
+  return CHART_MS;
+}
+
+function showChartTrouble(error) {
+  fill(byId("legend"), el("span", { class: "error" }, `The chart is out of date. ${error.message}`));
+}
+
+function showTrouble(error) {
+  if (error.status === 401) return askForToken(token.get() ? error.message : "");
+  if (error.status === 404 && job) return location.replace("#");
+  document.body.classList.add("stale");
+  const aged = overview ? " What is shown may be out of date." : "";
+  say(byId("trouble"), `${error.message}${aged} Trying again…`);
+}
+
+/** Nothing is asked of the server until another token has been given. */
+function askForToken(reason) {
+  stop();
+  token.forget();
+  showOnly("login");
+  const form = byId("login");
+  form.reset();
+  fill(form.querySelector(".error"), reason);
+  form.elements.token.focus();
+}
+
+function changed(change) {
+  follow(change, job);
+  watcher.now();
+}
+
+byId("login").addEventListener("submit", (event) => {
+  event.preventDefault();
+  token.set(event.target.elements.token.value.trim());
+  start();
+});
+byId("forget").addEventListener("click", () => askForToken(""));
+byId("jobs").addEventListener("change", (event) => location.assign(fragmentOf(event.target.value)));
+byId("source-filter").addEventListener("input", () => showSources(overview.status));
+byId("open-reweight").addEventListener("click", () => openReweight(overview.status, changed));
+byId("open-swap").addEventListener("click", () => openSwap(overview.status, changed));
+byId("open-inspect").addEventListener("click", () => inspect(Math.max(0, overview.status.cursor - 1)));
+for (const button of document.querySelectorAll("[data-close]")) {
+  button.addEventListener("click", () => button.closest("dialog").close());
+}
+addEventListener("hashchange", start);
+start();

@@ -1,0 +1,72 @@
+"""The dashboard, as an operator uses it."""
+
+from tests.support import wait_until
+from tests.support.servers import take
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+class Page:
+    def __init__(self, browser, service, job, token):
+        self.browser = browser
+        browser.get(f"{service.url}/healthz")
+        browser.execute_script("sessionStorage.clear()")
+        browser.get(f"{service.url}/#job={job}")
+        self.log_in(token)
+
+    def log_in(self, token):
+        self.sees("#login", "needs a token")
+        self.find("#login input").send_keys(token + "\n")
+
+    def find(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def sees(self, selector, text):
+        wait_until(lambda: text in self.find(selector).text, f"{text!r} in {selector}", 10)
+
+
+def test_reweight_swap_and_inspect_show_markup_as_text(browser, service):
+    source = {"path": service.records([{"text": MARKUP}] * 8), "weight": 1}
+    job = service.job(sources={MARKUP: source, "__proto__": source})
+    page = Page(browser, service, job, "full")
+    page.sees("#legend", MARKUP)
+    page.find("#open-reweight").click()
+    weight = page.find("#reweight [aria-label='Weight of __proto__']")
+    weight.clear()
+    weight.send_keys("3")
+    page.sees("#reweight tbody", "75.0%")
+    page.find("#reweight [name=note]").send_keys(f"<b>{MARKUP}\n")
+    page.sees("#notice", "#1 takes effect at step 0")
+    page.sees("#log", f"<b>{MARKUP}")
+    assert service.status(job)["sources"]["__proto__"]["share"] == 0.75
+    page.find("#open-swap").click()
+    page.find("#swap [name=path]").send_keys(service.records([{"text": "fresh"}]) + "\n")
+    page.sees("#notice", "#2 takes effect at step 0")
+    page.find("#open-inspect").click()
+    page.sees("#rows", "fresh")
+    assert any(MARKUP in pre.text for pre in browser.find_elements("css selector", "#rows pre"))
+    assert len(browser.find_elements("tag name", "img")) == 1
+    asked = browser.execute_script("return performance.getEntriesByType('resource').map(e=>e.name)")
+    assert {url.startswith(f"{service.url}/") for url in asked} == {True}
+
+
+def test_a_wrong_token_is_asked_for_again_and_a_reader_may_only_look(browser, service):
+    page = Page(browser, service, service.job(), "wrong")
+    page.sees("#login", "The token is wrong")
+    page.log_in("reader")
+    page.sees("#state", "ready")
+    page.find("#open-reweight").click()
+    page.find("#reweight [type=submit]").click()
+    page.sees("#reweight", "The reader token may change no job")
+
+
+def test_delivered_shares_are_those_of_the_rows_that_came(service):
+    job = service.job(schedule=[{"step": 50, "ramp_steps": 30, "weights": {"a": 1, "b": 6}}])
+    assert service.rest("POST", f"/v1/jobs/{job}/changes", {"skip_steps": 7, "step": 21}).is_success
+    with service.loader(job, token="full") as loader:
+        batches = take(loader, 150)
+    spans = service.rest("GET", f"/v1/jobs/{job}/shares").json()["delivered"]
+    assert (spans[0]["start"], spans[-1]["stop"]) == (0, 150)
+    for span in spans:
+        rows = [row[0] for batch in batches[span["start"] : span["stop"]] for row in batch]
+        assert span["shares"] == [rows.count(name) / len(rows) for name in "ab"]
