@@ -9,15 +9,17 @@ from typing import Any
 
 import grpc
 
+from feedline.allocator import keep_pages
 from feedline.link import Link
 from feedline.wire import SERVICE
 from tests.support import free_port
 
-MESSAGE_BYTES = 1 << 20
+MESSAGE_BYTES = 2 << 20
 
 
 def messages(address: str) -> Iterator[bytes]:
     """Receive without end."""
+    keep_pages()
     with Link(address).connect() as calls:
         yield from calls.stream("Read", iter(()))
 
@@ -39,6 +41,7 @@ def bare_server() -> Iterator[tuple[str, int]]:
 async def _serve(address: str) -> None:
     from feedline_server.api.rpc import OPTIONS
 
+    keep_pages()
     message = b"\1" * MESSAGE_BYTES
 
     async def send(_: Any, context: Any) -> None:
