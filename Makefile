@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of processes, and only the first should have to compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: venv test lint format demo bench proto
 

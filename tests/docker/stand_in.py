@@ -34,7 +34,9 @@ class Container:
         self.paths = {"/opt": self.root / "opt"}
         for mount in self.service["volumes"]:
             source, target = mount.split(":")[:2]
-            self.paths[target] = (ROOT / "docker" if "/" in source else project / "volumes") / source
+            self.paths[target] = (
+                ROOT / "docker" if "/" in source else project / "volumes"
+            ) / source
 
     def build(self):
         for folder in self.paths.values():
