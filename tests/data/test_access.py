@@ -1,6 +1,7 @@
 import pytest
 
 from feedline_server.data import Access, DataError, Forbidden, SourceSpec
+from feedline_server.data.pins import StreamedFile
 
 
 @pytest.fixture
@@ -24,9 +25,26 @@ def test_nothing_outside_the_roots_is_read(access, path):
         access.check(SourceSpec(path=path))
 
 
-def test_a_local_tokenizer_is_confined_too(access):
+@pytest.mark.parametrize("path", ["**/../out/*", "**/../out/absent*", "l*/*", "*/d.*"])
+def test_a_glob_tells_no_name_from_outside_the_roots(access, path):
+    (access.base / "link").symlink_to(access.base.parent / "out")
+    with pytest.raises(Forbidden, match="--data-root") as refusal:
+        access.check(SourceSpec(path=path))
+    assert "d.txt" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["../out", "../absent", "link", "deep", "deep/tokenizer.json"])
+def test_a_local_tokenizer_is_confined_too(access, name):
+    (access.base / "link").symlink_to(access.base.parent / "out")
+    (access.base / "deep/tokenizer.json").symlink_to(access.base.parent / "out/d.txt")
     with pytest.raises(Forbidden):
-        access.tokenizer("../out")
+        access.tokenizer(name)
+
+
+def test_a_streamed_file_that_an_export_names_is_confined_too(access):
+    for name in (str(access.base.parent / "out/d.txt"), f"{access.base}/../out/d.txt"):
+        with pytest.raises(Forbidden):
+            access.revisit(StreamedFile(name=name, format="text", size=5, version="0"))
 
 
 def test_a_glob_that_matches_nothing_is_named(access):

@@ -121,6 +121,7 @@ def test_bad_chats_can_be_skipped_and_are_counted(bench):
         (None, "needs a chat template"),
         (each("{% if m.role == 'user' %}" + TURN + "{% endif %}") + PROMPT, "leaves out message 1"),
         ("{{ messages.append(1) }}", "unsafe"),
+        ("{{ raise_exception.__globals__.keys() }}", "unsafe"),
         ("{% if messages[2] %}{{ raise_exception('too long') }}{% endif %}", "line 1: .*too long"),
     ],
 )

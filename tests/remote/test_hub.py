@@ -5,6 +5,7 @@ import io
 import json
 import os
 import sys
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -286,6 +287,13 @@ def test_a_file_that_has_vanished_is_named(stand_in, tmp_path):
     del stand_in.repos["org/squashed"].commits[commit]
     with pytest.raises(DataError, match=f"org/squashed@{commit}/a.jsonl has vanished"):
         hub.download(file, tmp_path / "copy", lambda _: None)
+
+
+def test_a_name_from_an_export_cannot_lead_to_another_route(stand_in, tmp_path):
+    [file] = listed("org/two", config="fr")
+    name = f"{file.name}/../../../../../../../api/elsewhere"
+    with pytest.raises(DataError, match="not a file of a Hub dataset"):
+        hub.download(replace(file, name=name), tmp_path / "copy", lambda _: None)
 
 
 def test_a_missing_package_names_the_extra(monkeypatch):

@@ -5,10 +5,11 @@ import re
 
 import pytest
 
-from feedline import FeedlineError
+from feedline import Control, FeedlineError
+from feedline_server import embedded
 from feedline_server.data import Access, Cache, DataError, Preparer, Shaping, SourceSpec
 from feedline_server.data.glimpse import glimpse, trial_contract
-from tests.support.servers import take
+from tests.support.servers import replay, take
 from tests.support.service import Service, together
 from tests.support.stores import KEY_ID, SECRET, lines
 
@@ -118,6 +119,24 @@ def test_a_url_outside_the_roots_is_forbidden_before_any_request(service, bucket
     spec = service.spec(sources={"a": {"path": "s3://corpus/jobs-private/"}})
     assert service.rest("POST", "/v1/jobs", spec).status_code == 403
     assert not [path for _, path in bucket.requests if "private" in path]
+
+
+def test_a_stream_sent_to_a_job_from_a_file_stays_within_the_roots(site, tmp_path):
+    fill(site.files.__setitem__, "own", 1, 8)
+    fill(site.files.__setitem__, "sent", 14, 8)
+    own = {"path": f"{site.url}/own/0000.jsonl", "streaming": True, "weight": 1}
+    spec = {"name": "j", "batch_size": 8, "shuffle": False, "sources": {"a": own}}
+    spec["schedule"] = [{"step": 1, "sources": {"b": own}}]
+    with embedded(spec, store=None, cache=tmp_path, data_roots=[f"{site.url}/sent/"]) as server:
+        control, path = Control(server.url), f"{site.url}/sent/{{0000..0013}}.jsonl"
+        change = control.change("j", step=2, sources={"a": None, "b": own | {"path": path}})
+        assert control.wait("j", change["id"])["state"] == "scheduled"
+        site.files["private/13.jsonl"] = site.files["sent/0013.jsonl"]
+        site.redirects["sent/0013.jsonl"] = "/private/13.jsonl"
+        assert len(replay(server.address, "j", 2)) == 2
+        with pytest.raises(FeedlineError, match="redirects"):
+            replay(server.address, "j", 16)
+    assert not site.downloads("private/")
 
 
 def test_a_dry_run_reads_the_first_and_last_object(bucket, tmp_path):

@@ -17,6 +17,7 @@ from .spec import SourceSpec
 from .transform import Transform
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_CLIMBING = re.compile(r"^[^*?[]*[*?[].*/\.\.(/|$)", re.DOTALL)
 _TABLES = {"csv", "tsv"}
 _TEXTS = {*_TABLES, "json", "jsonl", "text"}
 _FORMATS_OF_KEY = {
@@ -170,13 +171,15 @@ class Access:
     def _absolute(self, name: str) -> Path:
         return self.base.absolute() / os.path.expanduser(name)  # noqa: PTH111 - never raises
 
-    def _confine(self, path: Path) -> Path:
+    def _confine(self, path: Path, subject: str | None = None) -> Path:
+        """A `subject` is named in place of a path whose name the sender is not to learn."""
         real = Path(os.path.realpath(path))
         folders = (root for root in self.roots or () if isinstance(root, Path))
         if self.roots is None or any(real.is_relative_to(root.resolve()) for root in folders):
             return real
         raise Forbidden(
-            f"{path} is outside the server's data roots ({', '.join(map(str, self.roots))}). "
+            f"{subject or path} is outside the server's data roots "
+            f"({', '.join(map(str, self.roots))}). "
             "Move it under one, or start the server with another --data-root."
         )
 
@@ -198,12 +201,20 @@ class Access:
         self._confine(path)
         if os.path.exists(path):  # noqa: PTH110 - never raises
             return [path]
+        if self.roots is not None and _CLIMBING.search(pattern):
+            raise Forbidden(
+                f"{pattern} has '..' after a wildcard, so it could leave every --data-root. "
+                "Write it without '..'."
+            )
         names = glob.glob(  # noqa: PTH207 - Path.glob refuses absolute patterns
             os.path.expanduser(pattern),  # noqa: PTH111
             root_dir=self.base,
             recursive=True,
         )
-        return _data_among([self.base.absolute() / name for name in names])
+        matches = _data_among([self.base.absolute() / name for name in names])
+        for match in matches:
+            self._confine(match, f"A link's target among the matches of {path}")
+        return matches
 
     def _expand(self, pattern: str, split: str | None) -> list[Path]:
         matches = self._matches(pattern)

@@ -2,12 +2,16 @@
 
 import base64
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from .cache import KEY
 from .shaping import Shaping
+
+Key = Annotated[str, Field(pattern=f"^{KEY.pattern}$")]
+"""It names a folder of the cache, and an export brings it over the network."""
 
 
 def encode_schema(schema: pa.Schema) -> str:
@@ -28,7 +32,7 @@ class PinnedFile(_Stored):
     """An input file: where it was, for people, and the cache entry made from it."""
 
     path: str
-    shard: str
+    shard: Key
 
 
 class StreamedFile(_Stored):
@@ -64,7 +68,7 @@ class Pin(_Stored):
     tokens: int = 0
     skipped: dict[str, int] = {}
     files: tuple[PinnedFile, ...]
-    layout: str | None = None
+    layout: Key | None = None
     """The entry that holds its samples; None if they are simply all the records of its files."""
     row_schema: str | None = None
     sizes: tuple[int, ...] = ()
@@ -87,7 +91,7 @@ class Contract(_Stored):
 
     shaping: Shaping
     fields: tuple[str, ...]
-    tokenizer_key: str | None = None
+    tokenizer_key: Key | Literal["bytes"] | None = None
     eos_id: int | None = None
     pad_id: int = 0
     row_schema: str | None = None

@@ -86,7 +86,9 @@ class Fetcher:
     def _fetch(
         self, job: Job, plan: Plan, source: Source, files: tuple[int, ...], tally: Tally
     ) -> Opened:
-        stream, access = plan.pin(source).stream, self._registry.access_for(job.view)
+        pin, registry = plan.pin(source), self._registry
+        access = registry.access_for(job.view) if plan.record.is_from_spec(pin) else registry.access
+        stream = pin.stream
         assert stream is not None
         try:
             shards = self._preparer.fetch(plan.contract, source.name, stream, files, access, tally)

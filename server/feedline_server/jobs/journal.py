@@ -215,6 +215,12 @@ class Record:
         """The changes that wait for their data, by arrival."""
         return [entry for entry in self.entries.values() if entry.state == "preparing"]
 
+    def is_from_spec(self, pin: Pin) -> bool:
+        """Tell whether the job's own spec names this data, rather than a later request."""
+        groups = [entry.members for entry in self.log if entry.origin == "schedule"]
+        groups += [self.prepared.members] if self.prepared else []
+        return any(member.pin is pin for group in groups for member in group.values())
+
     @property
     def needs_preparing(self) -> bool:
         """Whether the job or one of its changes waits for data."""

@@ -55,7 +55,7 @@ def download(file: InputFile, target: Path, report: Callable[[int], None]) -> No
     _require("httpx")
     from . import hub_api
 
-    if not (parts := _NAME.fullmatch(file.name)):
+    if not (parts := _NAME.fullmatch(file.name)) or ".." in file.name.split("/"):
         raise DataError(f"{file.name} is not a file of a Hub dataset. Name the dataset with `hub`.")
 
     def attempt() -> None:
