@@ -23,6 +23,7 @@ def test_the_demo_equals_its_replay_and_leaves_nothing_behind(tmp_path):
     for library in ("torch", "httpx", "datasets"):
         (absent / f"{library}.py").write_text("raise ModuleNotFoundError(name=__name__)")
     settings = {"PYTHONPATH": str(absent), "TMPDIR": str(work), "FEEDLINE_STORE": "mine.db"}
+    settings |= {"FEEDLINE_TLS": "true", "FEEDLINE_TOKEN": "not a token"}
     done = subprocess.run(
         [sys.executable, "-m", "feedline_server", "demo"],
         cwd=work,

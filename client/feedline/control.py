@@ -45,7 +45,7 @@ class Control:
 
     def __init__(
         self,
-        url: str = "http://127.0.0.1:7471",
+        url: str = "127.0.0.1:7471",
         *,
         token: str | None = None,
         tls: Tls = None,

@@ -16,6 +16,8 @@ from feedline_server.cli.demo import rank
 from feedline_server.cli.demo.rank import Row
 
 _PATIENCE_SECONDS = 120
+UNGUARDED: dict[str, Any] = {"token": "", "tls": False}
+"""The user's FEEDLINE_TOKEN and FEEDLINE_TLS are meant for other servers than the demo's."""
 
 
 class Child:
@@ -69,7 +71,7 @@ class Server:
         self._grpc_port, self._http_port = _free_ports()
         self.address = f"127.0.0.1:{self._grpc_port}"
         self.url = f"http://127.0.0.1:{self._http_port}"
-        self.control = Control(self.url, timeout=_PATIENCE_SECONDS)
+        self.control = Control(self.url, **UNGUARDED, timeout=_PATIENCE_SECONDS)
 
     def start(self) -> None:
         """Start, and return once the job is ready."""
@@ -94,7 +96,7 @@ class Server:
 
     def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        impatient = Control(self.url, timeout=1)
+        impatient = Control(self.url, **UNGUARDED, timeout=1)
         while self._child.process.poll() is None and time.monotonic() < deadline:
             with suppress(FeedlineError):
                 if impatient.status(self.job)["state"] == "ready":

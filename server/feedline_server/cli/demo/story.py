@@ -16,7 +16,7 @@ from rich.table import Table
 
 from feedline import FeedlineError, Loader
 from feedline_server.cli.demo.corpus import write_corpus
-from feedline_server.cli.demo.processes import Server, Trainer, training
+from feedline_server.cli.demo.processes import UNGUARDED, Server, Trainer, training
 from feedline_server.cli.demo.rank import Row, next_rows
 from feedline_server.cli.terminal import out
 
@@ -107,7 +107,8 @@ def _show_shares(steps: Steps, changed: int, killed: int) -> None:
 
 
 def _replay(server: Server, steps: int) -> Steps:
-    with Loader(server.address, server.job, rank=0, world_size=1, format="numpy") as loader:
+    address, job = server.address, server.job
+    with Loader(address, job, rank=0, world_size=1, format="numpy", **UNGUARDED) as loader:
         return [next_rows(loader) for _ in range(steps)]
 
 
