@@ -182,7 +182,7 @@ def test_a_worker_with_another_release_or_none_is_named(cluster):
         with Client(cluster.address, set_as_default=False) as client:
             client.wait_for_workers(2)
             client.run(lambda: sys.modules.update({"feedline_server.data": None}))
-        with pytest.raises(DataError, match=r"cannot import Feedline.*Install feedline\[dask\]"):
+        with pytest.raises(DataError, match=r"cannot import Feedline.*install '\.\[dask\]'"):
             prepare(preparer)
     cluster.kill()
 

@@ -24,7 +24,8 @@ def guest() -> Callable[[str, str, bytes], tuple[str, str | None, Any]]:
 
         from distributed import get_worker
 
-        worker, fix = get_worker().address, f"Install feedline[dask]=={release} on every worker."
+        worker = get_worker().address
+        fix = f"Install Feedline {release} on every worker: pip install '.[dask]' in its folder."
         try:
             import_module("feedline_server.data")
             found = metadata.version("feedline")
