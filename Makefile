@@ -1,18 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PROGRAMS := redis-server chromium chromedriver curl
 # The tests start hundreds of processes, and only the first should have to compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: venv test lint format demo bench proto
+.PHONY: venv test programs lint format demo bench proto
 
 # Everything for development, in .venv.
 venv: .venv/.installed
 
 # Every check. The last line says again if tests had to be skipped.
-test: lint
-	@scripts/install-programs redis-server chromium chromedriver
+test:
+	@$(MAKE) --no-print-directory --jobs 2 lint programs
 	$(BIN)/pytest -n 2
-	@for p in redis-server chromium chromedriver; do command -v $$p >/dev/null || echo "WARNING: tests were SKIPPED: $$p is missing."; done
+	@for p in $(PROGRAMS); do command -v $$p >/dev/null || echo "WARNING: tests were SKIPPED: $$p is missing."; done
+
+programs:
+	@scripts/install-programs $(PROGRAMS)
 
 lint: venv
 	$(BIN)/ruff check .

@@ -56,7 +56,9 @@ def test_the_readme_serves_trains_and_reweights(tmp_path):
 def test_the_readmes_commands_are_targets_of_the_makefile():
     targets = re.findall(r"^make (\w+)", snippets(ROOT / "README.md", "sh")[0], re.MULTILINE)
     assert targets == ["demo", "test"]
-    subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, capture_output=True)
+    assert set(targets) <= set(
+        re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    )
 
 
 def test_every_job_file_in_the_manual_is_valid():

@@ -226,5 +226,5 @@ def test_a_malformed_address_is_refused_at_once(address):
 
 def test_without_dask_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed.comm", None)
-    with pytest.raises(DataError, match=r"feedline\[dask\]"):
+    with pytest.raises(DataError, match="`dask` extra"):
         Preparer(Cache("cache"), dask=f"tcp://127.0.0.1:{free_port()}")
