@@ -8,6 +8,15 @@ from selenium import webdriver
 from tests.support.programs import require
 from tests.support.service import Service
 
+GATE = """
+import os, time
+
+def wait(batch):
+    while os.path.exists("shut"):
+        time.sleep(0.01)
+    return batch
+"""
+
 
 class Guarded(Service):
     def rest(self, method, path, body=None):
@@ -17,12 +26,14 @@ class Guarded(Service):
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
     env = os.environ | {"FEEDLINE_TOKEN": "full", "FEEDLINE_READER_TOKEN": "reader"}
-    with Guarded(tmp_path_factory.mktemp("dashboard"), env=env) as server:
+    folder = tmp_path_factory.mktemp("dashboard")
+    (folder / "gate.py").write_text(GATE)
+    with Guarded(folder, "--allow-import", "gate", env=env) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
-def browser():
+def chromium():
     options = webdriver.ChromeOptions()
     options.binary_location = require("chromium")
     off = "gpu", "quic", "background-networking", "component-update", "sync", "dev-shm-usage"
@@ -30,6 +41,14 @@ def browser():
     flags.append("host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     for flag in flags + ["no-sandbox"] * (os.geteuid() == 0):
         options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     # With the driver's path given, Selenium downloads nothing and sends no statistics.
     with webdriver.Chrome(options, webdriver.ChromeService(require("chromedriver"))) as driver:
         yield driver
+
+
+@pytest.fixture
+def browser(chromium):
+    """The browser, whose console must end with no error but refused requests."""
+    yield chromium
+    assert [line for line in chromium.get_log("browser") if line["source"] != "network"] == []

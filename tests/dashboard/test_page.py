@@ -1,28 +1,9 @@
 """The dashboard, as an operator uses it."""
 
-from tests.support import wait_until
+from tests.dashboard.page import Page
 from tests.support.servers import take
 
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-class Page:
-    def __init__(self, browser, service, job, token):
-        self.browser = browser
-        browser.get(f"{service.url}/healthz")
-        browser.execute_script("sessionStorage.clear()")
-        browser.get(f"{service.url}/#job={job}")
-        self.log_in(token)
-
-    def log_in(self, token):
-        self.sees("#login", "needs a token")
-        self.find("#login input").send_keys(token + "\n")
-
-    def find(self, selector):
-        return self.browser.find_element("css selector", selector)
-
-    def sees(self, selector, text):
-        wait_until(lambda: text in self.find(selector).text, f"{text!r} in {selector}", 10)
 
 
 def test_reweight_swap_and_inspect_show_markup_as_text(browser, service):

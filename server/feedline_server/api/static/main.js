@@ -27,27 +27,33 @@ const charter = new Poller(() => request(`${jobPath(job)}/shares`), showShares, 
 const inspect = (step) => openStep(overview.status, step);
 
 function showOnly(page) {
-  for (const id of ["login", "empty", "job"]) byId(id).hidden = id !== page;
+  for (const id of ["login", "empty", "missing", "job"]) byId(id).hidden = id !== page;
+  document.title = page === "job" ? `${job} · Feedline` : "Feedline";
   byId("jobs").hidden = page !== "job";
   byId("forget").hidden = !token.get();
   document.body.classList.remove("stale");
   say(byId("trouble"), null);
 }
 
-function stop() {
-  for (const poller of [finder, watcher, charter]) poller.stop();
+function forgetJob() {
+  charter.stop();
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-}
-
-function start() {
-  stop();
-  job = new URLSearchParams(location.hash.slice(1)).get("job");
   [overview, speedAt] = [null, speedometer()];
   byId("job").hidden = true;
   byId("source-filter").value = "";
   follow(null);
   setCharted([]);
   showChart(null);
+}
+
+function stop() {
+  for (const poller of [finder, watcher]) poller.stop();
+  forgetJob();
+}
+
+function start() {
+  stop();
+  job = new URLSearchParams(location.hash.slice(1)).get("job");
   (job ? watcher : finder).now();
 }
 
@@ -65,7 +71,6 @@ function showJob(next) {
   // A trainer may change the mixture at every step, and the chart must not follow that fast.
   const logMoved = outline(next) !== outline(overview) && !next.changes_left_out;
   overview = next;
-  document.title = `${job} · Feedline`;
   showOnly("job");
   fill(byId("jobs"), jobs.map((name) => el("option", name === job ? { selected: "" } : {}, name)));
   const speed = speedAt(status);
@@ -93,10 +98,17 @@ function showChartTrouble(error) {
 
 function showTrouble(error) {
   if (error.status === 401) return askForToken(token.get() ? error.message : "");
-  if (error.status === 404 && job) return location.replace("#");
+  if (error.status === 404 && job) return showMissing();
   document.body.classList.add("stale");
   const aged = overview ? " What is shown may be out of date." : "";
   say(byId("trouble"), `${error.message}${aged} Trying again…`);
+}
+
+/** No other job takes its place unasked: the operator's next change would go to that one. */
+function showMissing() {
+  forgetJob();
+  showOnly("missing");
+  fill(byId("missing").querySelector("h1"), `There is no job “${job}”`);
 }
 
 /** Nothing is asked of the server until another token has been given. */

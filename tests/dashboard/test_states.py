@@ -1,0 +1,79 @@
+"""What the dashboard shows of jobs that are not simply training."""
+
+from selenium.webdriver import Keys
+
+from tests.dashboard.page import Page
+from tests.support.servers import take
+
+
+def test_a_job_is_followed_from_preparing_to_finished_to_deleted(browser, service):
+    shut = service.folder / "shut"
+    shut.touch()
+    source = {"path": service.rows("held", 16), "transform": "gate:wait", "max_epochs": 1}
+    spec = service.spec(sources={"held": source})
+    job = service.rest("POST", "/v1/jobs", spec).json()["name"]
+    try:
+        page = Page(browser, service, job)
+        page.sees("#state", "preparing")
+        page.sees("#progress", "held")
+    finally:
+        shut.unlink()
+    with service.loader(job, token="full") as loader:
+        assert len(list(loader)) == 2
+    page.refresh()
+    page.sees("#state", "finished")
+    page.sees("#legend", "Delivered")
+    assert not page.find("#open-reweight").is_enabled()
+    for status in service.rest("GET", "/v1/jobs").json():
+        assert service.rest("DELETE", f"/v1/jobs/{status['name']}").is_success
+    page.refresh()
+    page.sees("#missing", job)
+    page.find("#missing a").click()
+    page.sees("#empty", "No jobs yet")
+
+
+def test_failures_of_a_job_a_swap_and_the_connection_are_told(browser, service):
+    broken = service.folder / "broken.jsonl"
+    broken.write_text('{"id": "a"}\n{"id":\n')
+    failed = service.submit(service.spec(sources={"a": {"path": str(broken)}}))["name"]
+    page = Page(browser, service, failed)
+    page.sees("#failure", "broken.jsonl")
+    job = service.job()
+    browser.get(f"{service.url}/#job={job}")
+    page.sees("#state", "ready")
+    page.find("#open-swap").click()
+    page.find("#swap [name=path]").send_keys("broken.jsonl\n")
+    page.sees("#notice", "#1 failed, and the job is as it was")
+    page.sees("#log", "broken.jsonl")
+    browser.set_network_conditions(offline=True, latency=0, throughput=0)
+    try:
+        page.refresh()
+        page.sees("#trouble", "The server does not answer")
+    finally:
+        browser.delete_network_conditions()
+    page.refresh()
+    page.sees("#legend", "Planned")
+    page.loses("#trouble")
+
+
+def test_many_sources_and_a_streamed_one_by_keyboard_and_on_a_phone(browser, service):
+    sources = {f"s{n}": {"path": service.rows("a", 40), "weight": 2} for n in range(9)}
+    stream = [service.records([{"id": f"w{n}"}] * 50) for n in range(40)]
+    job = service.job(sources=sources | {"web": {"path": stream, "streaming": True, "weight": 6}})
+    with service.loader(job, token="full") as loader:
+        take(loader, 5)
+    page = Page(browser, service, job)
+    page.sees("#sources", "streamed")
+    page.sees("#legend", "others")
+    page.find("#chart").send_keys(Keys.RIGHT)
+    page.sees("#legend", "Planned at step 5")
+    assert "others\n16.7%" in page.find("#legend").text
+    page.find("#chart").send_keys(Keys.LEFT, Keys.LEFT, Keys.ENTER)
+    page.sees("#step-summary", "Step 3 has 8 rows")
+    phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    try:
+        table = page.find("#sources")
+        assert table.get_property("scrollWidth") == table.get_property("clientWidth")
+    finally:
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
