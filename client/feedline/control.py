@@ -221,7 +221,8 @@ class Control:
             except ssl.SSLCertVerificationError as error:
                 raise AccessError(
                     f"The certificate of {replica.geturl()} is not trusted "
-                    f"({error.verify_message}). Give its authority's as tls= or FEEDLINE_TLS."
+                    f"({error.verify_message.rstrip('.')}). Give its authority's as tls= or "
+                    "FEEDLINE_TLS, and use a host name that it was issued for."
                 ) from None
             except (OSError, HTTPException, UnavailableError) as error:
                 self._current = (self._current + 1) % count
@@ -288,7 +289,8 @@ def _unavailable(replica: SplitResult, error: Exception, *, unsure: bool) -> Una
         cause = error if isinstance(error, OSError) else "its answer is not whole HTTP"
         message = (
             f"No answer from {replica.geturl()} ({cause}). "
-            "Check that `feedline serve` runs, and that this is its REST port."
+            "Check that `feedline serve` runs, that this is its REST port, and that both sides or "
+            "neither use TLS (FEEDLINE_TLS)."
         )
     if unsure:
         message += " The request may have been carried out: look at the job before repeating it."

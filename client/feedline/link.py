@@ -53,6 +53,10 @@ _ERRORS: dict[grpc.StatusCode, type[FeedlineError]] = {
     _Code.INTERNAL: UnavailableError,
 }
 _UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED|Hostname Verification|is not in peer cert")
+_WHAT_TO_CHECK = (
+    ". Check that `feedline serve` runs, that this is its gRPC port, and that both sides or "
+    "neither use TLS (tls= or FEEDLINE_TLS)."
+)
 _LONGEST_PAUSE = 0.5
 _QUIET_SECONDS = 3.0
 
@@ -146,6 +150,8 @@ class Link:
                 )
             elif kind is UnavailableError:
                 detail = f"the server at {address} is unavailable: {detail}"
+                if "failed to connect" in detail:
+                    detail += _WHAT_TO_CHECK
                 if code is not _Code.CANCELLED:
                     self._turn = turn + 1
             elif kind is FeedlineError:

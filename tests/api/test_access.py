@@ -107,10 +107,10 @@ def test_a_certificate_that_is_not_trusted_is_refused_with_no_retry(guarded):
 
 
 def test_a_port_with_tls_serves_nothing_in_the_clear(guarded):
-    with pytest.raises(FeedlineError, match="unavailable"):
+    with pytest.raises(FeedlineError, match=r"unavailable.*FEEDLINE_TLS"):
         next(loader(guarded, token=FULL, tls=False, timeout=0.5))
-    with pytest.raises(httpx.TransportError):
-        httpx.get(guarded[0].url.replace("https", "http") + "/healthz")
+    with pytest.raises(FeedlineError, match=r"No answer.*FEEDLINE_TLS"):
+        Control(guarded[0].url.replace("https", "http"), token=FULL, timeout=0.1).jobs()
 
 
 @pytest.mark.parametrize(
