@@ -3,7 +3,14 @@
 from selenium.webdriver import Keys
 
 from tests.dashboard.page import Page
+from tests.support import wait_until
 from tests.support.servers import take
+
+COUNT_REQUESTS = """
+const send = fetch;
+window.requests = 0;
+window.fetch = (...all) => (requests++, send(...all));
+"""
 
 
 def test_a_job_is_followed_from_preparing_to_finished_to_deleted(browser, service):
@@ -58,7 +65,7 @@ def test_failures_of_a_job_a_swap_and_the_connection_are_told(browser, service):
 
 def test_many_sources_and_a_streamed_one_by_keyboard_and_on_a_phone(browser, service):
     sources = {f"s{n}": {"path": service.rows("a", 40), "weight": 2} for n in range(9)}
-    stream = [service.records([{"id": f"w{n}"}] * 50) for n in range(40)]
+    stream = [service.records([{"id": f"w{n}"}] * 1000) for n in range(40)]
     job = service.job(sources=sources | {"web": {"path": stream, "streaming": True, "weight": 6}})
     with service.loader(job, token="full") as loader:
         take(loader, 5)
@@ -77,3 +84,21 @@ def test_many_sources_and_a_streamed_one_by_keyboard_and_on_a_phone(browser, ser
         assert table.get_property("scrollWidth") == table.get_property("clientWidth")
     finally:
         browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_a_hidden_tab_asks_nothing_and_catches_up_when_it_is_shown(browser, service):
+    job = service.job()
+    page = Page(browser, service, job)
+    page.sees("#legend", "Planned")
+    size = browser.get_window_size()
+    browser.minimize_window()
+    try:
+        wait_until(lambda: browser.execute_script("return document.hidden"), "the tab to hide")
+        browser.execute_script(COUNT_REQUESTS)
+        page.refresh()
+        service.reweight(job, a=1, b=3)
+        assert browser.execute_script("return requests") == 0
+    finally:
+        browser.set_window_size(**size)
+    page.sees("#log", "Weights: a 1, b 3")
+    assert browser.execute_script("return requests") > 0

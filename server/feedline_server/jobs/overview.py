@@ -1,4 +1,4 @@
-"""A job at a glance, at a cost that does not grow with its log."""
+"""A job at a glance, in an answer that does not grow with its log."""
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterator

@@ -2,9 +2,10 @@
 
 import { OTHERS, colourOf, named } from "./colours.js";
 import { byId, el, fill, remark, svg } from "./dom.js";
-import { brief, count, percent } from "./format.js";
+import { brief, count, percent, rounded } from "./format.js";
 
-const MARGIN = { left: 38, right: 12, top: 26, bottom: 22 };
+const MARGIN = { left: 42, right: 12, top: 26, bottom: 22 };
+const MOST_DWARFING = 5;
 const box = byId("chart");
 let report = null;
 let inspect;
@@ -38,6 +39,10 @@ function spans() {
 
 const spanAt = (step) => spans().findLast(({ start }) => start <= step);
 
+/** The highest share that any of the first so many series comes to. */
+const peak = (many) =>
+  Math.max(...[...report.target, ...report.delivered].flatMap(({ shares }) => shares.slice(0, many)));
+
 function draw() {
   if (!report || !box.clientWidth) {
     fill(byId("legend"));
@@ -45,8 +50,9 @@ function draw() {
   }
   const series = report.sources.map((name) => ({ name, colour: colourOf(name) }));
   if (report.others) series.push({ name: "others", colour: OTHERS });
-  const all = [...report.target, ...report.delivered].flatMap(({ shares }) => shares);
-  const levels = ticks(Math.min(1, Math.max(0.1, ...all)), 5);
+  // Where the others would flatten the named sources, only the legend has them.
+  const drawn = peak(series.length) > MOST_DWARFING * peak(report.sources.length) ? series.slice(0, -1) : series;
+  const levels = ticks(Math.min(1, peak(drawn.length) || 1), 5);
   const [top, bottom] = [MARGIN.top, box.clientHeight - MARGIN.bottom];
   const y = (share) => bottom - ((bottom - top) * share) / levels.at(-1);
   const band = (kind, start, stop) => {
@@ -60,7 +66,7 @@ function draw() {
     axes(levels, y),
     marks(top, bottom),
     svg("line", { class: "now", x1: x(report.cursor), x2: x(report.cursor), y1: top, y2: bottom }),
-    series.flatMap(({ colour }, index) => curves(index, colour, y))));
+    drawn.flatMap(({ colour }, index) => curves(index, colour, y))));
   showLegend(series, span ?? report.delivered.at(-1) ?? spanAt(0));
 }
 
@@ -70,7 +76,7 @@ function axes(levels, y) {
   return [
     ...levels.flatMap((share) => [
       svg("line", { class: "grid", x1: x(0), x2: x(lastStep()), y1: y(share), y2: y(share) }),
-      svg("text", { x: x(0) - 7, y: y(share) + 4, "text-anchor": "end" }, `${Math.round(100 * share)}%`),
+      svg("text", { x: x(0) - 7, y: y(share) + 4, "text-anchor": "end" }, `${rounded(100 * share)}%`),
     ]),
     ...steps.filter((step) => Number.isInteger(step) && x(step) < x(lastStep()) - 10).map((step) =>
       svg("text", { x: x(step), y: y(0) + 17, "text-anchor": "middle" }, step ? label(step) : "step 0")),

@@ -29,7 +29,7 @@ function row([name, { weight, share, samples, drawn, epochs, skipped }]) {
   const progress =
     epochs === null
       ? el("span", { class: "muted" }, `${brief(drawn)} drawn`)
-      : meter(epochs % 1 || Math.min(epochs, 1), epochs.toFixed(2), colourOf(name));
+      : meter(epochs % 1 || Math.min(epochs, 1), epochs < 100 ? epochs.toFixed(2) : count(epochs), colourOf(name));
   return el("tr", {},
     el("td", {}, named(name)),
     number(rounded(weight)),
