@@ -154,3 +154,10 @@ def test_a_public_name_is_answered_only_if_it_is_allowed(tmp_path):
         answers = [httpx.get(f"{server.url}/v1/jobs", headers={"host": name}) for name in names]
     assert [answer.status_code for answer in answers] == [200, 200, 200, 200, 403]
     assert "--allow-host" in answers[-1].text
+
+
+def test_a_tokenizer_outside_the_data_roots_is_refused_at_once(service):
+    spec = service.spec(mode="pack", seq_len=8, tokenizer="../tokenizer.json")
+    answer = service.rest("POST", "/v1/jobs", spec)
+    assert (answer.status_code, answer.json()["detail"][:10]) == (403, "tokenizer:")
+    assert service.rest("GET", f"/v1/jobs/{spec['name']}").status_code == 404

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from itertools import count, takewhile
 
 from feedline_server.data import Access, Preparer, Progress, SourceSpec, Visits
+from feedline_server.data.tokenizing import BYTES
 from feedline_server.jobs import changes
 from feedline_server.jobs.errors import EXPECTED, Denied, Invalid, as_refusal
 from feedline_server.jobs.job import View
@@ -17,6 +18,9 @@ from feedline_server.order import Windows
 def check(spec: JobSpec, access: Access) -> None:
     """Refuse what can be seen to be wrong without reading any data."""
     check_sources(spec, spec.sources, access)
+    if spec.tokenizer and spec.tokenizer != BYTES:
+        with _at("tokenizer"):
+            access.tokenizer(spec.tokenizer)
     names = dict.fromkeys(spec.sources, 1)
     scales = None if any(s.expand for s in spec.sources.values()) else Scales(names, names)
     for index, change in _schedule(spec):
