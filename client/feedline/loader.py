@@ -14,12 +14,11 @@ from feedline.link import Link
 from feedline.mesh import MeshPlace
 from feedline.outlook import Outlook
 from feedline.output import Batch, Output, Part, Transform
-from feedline.reader import Reader
+from feedline.reader import FAREWELL_SECONDS, Reader
 from feedline.v1 import feedline_pb2 as pb
 from feedline.wire import to_json
 
 _PREFETCH_BYTES = 16 << 20
-_FAREWELL_SECONDS = 2.0
 _STEPS_AHEAD = 2
 
 
@@ -274,7 +273,7 @@ class Loader:
             self.close()
             return
         with suppress(FeedlineError):
-            self._close(finished=False, timeout=_FAREWELL_SECONDS)
+            self._close(finished=False, timeout=FAREWELL_SECONDS)
 
     def _close(self, *, finished: bool, timeout: float | None = None) -> None:
         self._closed = True

@@ -11,6 +11,9 @@ from feedline.link import Link
 from feedline.stream import Stream
 from feedline.v1 import feedline_pb2 as pb
 
+FAREWELL_SECONDS = 2.0
+"""How long to try to leave a run after an exception."""
+
 
 class Reader:
     """Steps through a job. It joins a run at the first fetch or change, and again after a move."""

@@ -12,10 +12,9 @@ from feedline.errors import FeedlineError, InvalidError
 from feedline.loader import Loader
 from feedline.outlook import Outlook
 from feedline.output import Batch
+from feedline.reader import FAREWELL_SECONDS
 
 logger = logging.getLogger("feedline")
-
-_FAREWELL_SECONDS = 2.0
 
 
 class Feed:
@@ -70,7 +69,7 @@ class Feed:
             yield
         except BaseException:
             with suppress(FeedlineError):
-                self.loader._reader.leave(finished=False, timeout=_FAREWELL_SECONDS)
+                self.loader._reader.leave(finished=False, timeout=FAREWELL_SECONDS)
             raise
         else:
             self.loader._reader.leave(finished=True)

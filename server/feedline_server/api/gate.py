@@ -79,6 +79,6 @@ async def _body(request: Request) -> bytes:
         body += chunk
         if len(body) > limit:
             raise refusal
-    if body:
-        await asyncio.to_thread(limits.check_nesting, bytes(body))
-    return bytes(body)
+    if whole := bytes(body):
+        await asyncio.to_thread(limits.check_nesting, whole)
+    return whole

@@ -102,12 +102,10 @@ class Streamer:
 
     def _task(self, name: str, spec: SourceSpec, listed: StreamedFile) -> tuple[str, Task[None]]:
         file = self._access.revisit(listed)
-        recipe, shape = (
-            recipe_for(self._contract, spec, file),
-            shape_of(self._contract.shaping, spec),
-        )
+        recipe = recipe_for(self._contract, spec, file)
+        shape = shape_of(self._contract.shaping, spec)
         # A file can be rewritten with its size and time kept, but not with this one.
-        touched = None if "://" in file.name else file.path.stat().st_ctime_ns
+        touched = None if file.is_remote else file.path.stat().st_ctime_ns
         key = digest(listed.model_dump(), touched, recipe.describe(), Plan((), Subset(), shape).key)
         work = partial(_build, self._cache, key, file, recipe, shape)
         return key, Task(name, file.name, file.size, work)
@@ -116,9 +114,8 @@ class Streamer:
         pinned = [(shard.cache, shard.pin.files[0].shard) for shard in shards if shard.pin]
         check_absent([cache.meta("shards", key) for cache, key in pinned])
         held = min(files, _HELD_WINDOWS * len(shards))
-        if (
-            needed := sum(shard.size for shard in shards) * held // len(shards)
-        ) > self._shelf.limit:
+        needed = sum(shard.size for shard in shards) * held // len(shards)
+        if needed > self._shelf.limit:
             raise DataError(
                 f"streaming it keeps {held} prepared files at hand, about {needed:,} bytes, and "
                 f"--cache-size is {self._shelf.limit:,}. Raise it, or use smaller files."

@@ -4,6 +4,7 @@ import asyncio
 import time
 import uuid
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -122,12 +123,17 @@ class Attendant:
         news = view.record.version, run and (run.generation, run.lease)
         if news != self._news:
             self._news = news
-            with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(self._wake_all)
+            call_on(self._loop, self._wake_all)
 
     def _wake_all(self) -> None:
         for session in self._sessions:
             session.wake.set()
+
+
+def call_on(loop: asyncio.AbstractEventLoop, action: Callable[[], None]) -> None:
+    """Have a loop do something, from any thread, unless it has closed."""
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(action)
 
 
 async def wait(event: asyncio.Event, seconds: float) -> None:

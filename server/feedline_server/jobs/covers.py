@@ -56,7 +56,7 @@ class Cover:
         Return what holds each row, which is its source or else a number from `first` on, and the
         files by those numbers.
         """
-        holders = draws.source.copy()
+        holders = draws.source.copy() if self.runs else draws.source
         files: dict[int, Samples] = {}
         for run in self.runs:
             rows = np.flatnonzero(draws.source == run.member)

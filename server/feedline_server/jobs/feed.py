@@ -6,13 +6,12 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from feedline.allocator import keep_pages
-from feedline_server.jobs.attendant import Attendant, Session, wait
+from feedline_server.jobs.attendant import Attendant, Session, call_on, wait
 from feedline_server.jobs.courses import Course
 from feedline_server.jobs.covers import NotAtHand
 from feedline_server.jobs.errors import Stale, Unavailable
@@ -111,13 +110,8 @@ class Feed:
     def _await(self, lack: NotAtHand) -> None:
         """Be woken when a fetch ends. If it has, the plan is about to have its counts."""
         loop, wake = asyncio.get_running_loop(), self._session.wake
-
-        def done(_: object) -> None:
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(wake.set)
-
         if not (self._lack and self._lack.awaited is lack.awaited):
-            lack.awaited.opened.add_done_callback(done)
+            lack.awaited.opened.add_done_callback(lambda _: call_on(loop, wake.set))
         self._lack = lack
 
     def _limit(self, view: View) -> int:

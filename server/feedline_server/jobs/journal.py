@@ -221,6 +221,11 @@ class Record:
         groups += [self.prepared.members] if self.prepared else []
         return any(member.pin is pin for group in groups for member in group.values())
 
+    @cached_property
+    def unplaced(self) -> list[Entry]:
+        """The changes that wait for their data or have failed, by arrival."""
+        return [entry for entry in self.entries.values() if entry.state in ("preparing", "failed")]
+
     @property
     def needs_preparing(self) -> bool:
         """Whether the job or one of its changes waits for data."""

@@ -40,8 +40,7 @@ class Overview(BaseModel):
 
 def overview(view: View, jobs: Collection[str]) -> Overview:
     """Describe a job. Its changes come by step, then those that are being prepared or failed."""
-    log = view.record.log
-    unplaced = [e for e in view.record.entries.values() if e.state in ("preparing", "failed")]
+    log, unplaced = view.record.log, view.record.unplaced
     past = bisect_right(log, view.runs.horizon, key=lambda entry: entry.step or 0)
     shown = log[max(0, past - _MOST_PAST) : past + _MOST_TO_COME] + unplaced[-_MOST_UNPLACED:]
     return Overview(

@@ -170,8 +170,7 @@ def _run_status(view: View) -> RunStatus | None:
 
 def change_log(view: View) -> list[ChangeSummary]:
     """List the changes in force by step, then those that are being prepared or have failed."""
-    unplaced = [e for e in view.record.entries.values() if e.state in ("preparing", "failed")]
-    return [ChangeSummary(**_summary(entry)) for entry in [*view.record.log, *unplaced]]
+    return [ChangeSummary(**_summary(entry)) for entry in [*view.record.log, *view.record.unplaced]]
 
 
 def change_report(view: View, entry: Entry) -> ChangeReport:

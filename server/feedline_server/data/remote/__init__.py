@@ -1,17 +1,17 @@
 """Files that are not on this machine. They are downloaded, then read as any other."""
 
+import math
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from feedline_server.data.errors import changed
 from feedline_server.data.readers import InputFile
 
 from . import hub
-from .driver import Missing
+from .driver import save
 from .retries import Transient, retrying
 from .stores import driver_for
 from .urls import parse
@@ -36,19 +36,9 @@ def local_copy(file: InputFile, folder: Path, report: Callable[[int], None]) -> 
 
 
 def _download(file: InputFile, target: Path, report: Callable[[int], None]) -> None:
-    """The disk is written out here, so that no driver takes its faults for the network's."""
-    url, done = parse(file.name), 0
+    url = parse(file.name)
     start_will_do = file.start_only and file.format in ("jsonl", "text")
-    try:
-        with target.open("wb") as copy, closing(driver_for(url).read(url, file)) as blocks:
-            for block in blocks:
-                if (done := done + len(block)) > file.size:
-                    raise changed(file.name)
-                copy.write(block)
-                report(done)
-                if start_will_do and done >= START_BYTES:
-                    return
-    except Missing:
-        raise changed(file.name, "has vanished") from None
-    if done < file.size:
+    enough = START_BYTES if start_will_do else math.inf
+    done = save(driver_for(url).read(url, file), file, target, report, enough)
+    if done < min(file.size, enough):
         raise Transient(f"the download ended after {done:,} of {file.size:,} bytes")

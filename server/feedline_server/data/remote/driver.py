@@ -1,8 +1,11 @@
 """What the stores have in common: how they describe an object, and how they refuse."""
 
 import importlib
-from collections.abc import Generator
+import math
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from feedline_server.data.errors import DataError, changed
@@ -22,7 +25,7 @@ _CREDENTIALS = {
 
 
 class Missing(DataError):
-    """There is no such object or bucket."""
+    """There is no such object, bucket or dataset, or its host does not admit to it."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,32 @@ class Driver(Protocol):
 class Lister(Driver, Protocol):
     def page(self, prefix: Url, token: str | None) -> tuple[list[Entry], str | None]:
         """Some of the objects whose keys start so, and the token for more."""
+
+
+def save(
+    blocks: Generator[bytes, None, None],
+    file: InputFile,
+    target: Path,
+    report: Callable[[int], None],
+    enough: float = math.inf,
+) -> int:
+    """Write a download until it ends or has `enough` bytes, and return how many it has.
+
+    The disk is written out here, so that no driver takes its faults for the network's.
+    """
+    done = 0
+    try:
+        with target.open("wb") as copy, closing(blocks):
+            for block in blocks:
+                if (done := done + len(block)) > file.size:
+                    raise changed(file.name)
+                copy.write(block)
+                report(done)
+                if done >= enough:
+                    break
+    except Missing:
+        raise changed(file.name, "has vanished") from None
+    return done
 
 
 def need(module: str, extra: str) -> Any:

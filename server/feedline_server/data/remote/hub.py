@@ -3,15 +3,15 @@
 import importlib.util
 import re
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from feedline_server.data.errors import DataError, changed
+from feedline_server.data.errors import DataError
 from feedline_server.data.readers import InputFile, format_of
 from feedline_server.data.spec import SourceSpec
 
+from .driver import save
 from .retries import Transient, retrying
 
 if TYPE_CHECKING:
@@ -59,19 +59,10 @@ def download(file: InputFile, target: Path, report: Callable[[int], None]) -> No
         raise DataError(f"{file.name} is not a file of a Hub dataset. Name the dataset with `hub`.")
 
     def attempt() -> None:
-        with target.open("wb") as copy, closing(hub_api.content(*parts.groups())) as blocks:
-            for block in blocks:
-                copy.write(block)
-                if copy.tell() > file.size:
-                    raise changed(file.name)
-                report(copy.tell())
-            if copy.tell() < file.size:
-                raise Transient(f"only {copy.tell()} of its {file.size} bytes arrived")
+        if (done := save(hub_api.content(*parts.groups()), file, target, report)) < file.size:
+            raise Transient(f"only {done} of its {file.size} bytes arrived")
 
-    try:
-        retrying(attempt, file.name)
-    except hub_api.Missing:
-        raise changed(file.name, "has vanished") from None
+    retrying(attempt, file.name)
 
 
 def _list(spec: SourceSpec, wanted: list[str] | None) -> dict[str, list[InputFile]]:

@@ -17,15 +17,12 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from feedline_server.data.errors import DataError
 from feedline_server.data.spec import suggest
 
+from .driver import Missing, broken
 from .retries import Transient, retry_after, retrying
 
 _TIMEOUT = httpx.Timeout(30, connect=10)
 _LISTING_PATIENCE = 15.0  # someone is waiting for the answer to a request
 _BAD_TOKEN = "Invalid credentials in Authorization header"
-
-
-class Missing(DataError):
-    """The Hub does not have what was asked for, or does not admit to it."""
 
 
 class _NoRevision(Missing):
@@ -132,8 +129,8 @@ def _request(repo: str, route: str) -> Iterator[httpx.Response]:
             yield answer
     except (httpx.InvalidURL, httpx.UnsupportedProtocol):
         raise DataError("The server's HF_ENDPOINT is not an http(s) address. Correct it.") from None
-    except httpx.HTTPError as error:  # its text may quote a header or a signed address
-        raise Transient(f"the connection failed ({type(error).__name__})") from None
+    except httpx.HTTPError as error:
+        raise broken(error) from None
 
 
 def _credentials() -> Mapping[str, str]:
