@@ -14,8 +14,12 @@ IGNORED = -100
 FIELDS = ("input_ids", "labels", "position_ids", "attention_mask")
 ANSWERS = "answers"
 """The feature of reading `labels` and `token_type_ids` from a frame's Arrow columns."""
-FEATURES = (ANSWERS,)
+SHAPES = "shapes"
+"""The feature of following changes of `batch_size` and `seq_len`, within `Open.limits`."""
+FEATURES = (ANSWERS, SHAPES)
 """What this client lists in `Open.features`."""
+LONGEST_REASON = 300
+"""The most characters in a reason of `ShapeLimits`."""
 PADDED = {b"feedline": b"padded"}
 """The metadata of an Arrow column whose lists have one length within a step."""
 

@@ -170,6 +170,7 @@ class Loader:
         self._check_between_steps("Setting micro_batches")
         self._micro_batches = _checks.whole_number("micro_batches", parts, least=1)
         self._divides = parts == 1
+        self._request.limits.rows_multiple = min(parts, 1 << 31)
 
     @property
     def step(self) -> int:

@@ -16,7 +16,7 @@ class Position(_message.Message):
     def __init__(self, step: _Optional[int] = ..., identity: _Optional[str] = ..., history: _Optional[str] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("job", "reader", "rank", "world_size", "start", "generation", "left_generation", "observe", "fields", "prefetch_bytes", "progress", "evaluate", "sources", "features")
+    __slots__ = ("job", "reader", "rank", "world_size", "start", "generation", "left_generation", "observe", "fields", "prefetch_bytes", "progress", "evaluate", "sources", "features", "limits")
     JOB_FIELD_NUMBER: _ClassVar[int]
     READER_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +31,7 @@ class Open(_message.Message):
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
     job: str
     reader: str
     rank: int
@@ -45,7 +46,18 @@ class Open(_message.Message):
     evaluate: bool
     sources: Names
     features: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, job: _Optional[str] = ..., reader: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., generation: _Optional[int] = ..., left_generation: _Optional[int] = ..., observe: bool = ..., fields: _Optional[_Union[Names, _Mapping]] = ..., prefetch_bytes: _Optional[int] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., evaluate: bool = ..., sources: _Optional[_Union[Names, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ...) -> None: ...
+    limits: ShapeLimits
+    def __init__(self, job: _Optional[str] = ..., reader: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., generation: _Optional[int] = ..., left_generation: _Optional[int] = ..., observe: bool = ..., fields: _Optional[_Union[Names, _Mapping]] = ..., prefetch_bytes: _Optional[int] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., evaluate: bool = ..., sources: _Optional[_Union[Names, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[ShapeLimits, _Mapping]] = ...) -> None: ...
+
+class ShapeLimits(_message.Message):
+    __slots__ = ("rows_multiple", "fixed_batch_size", "fixed_seq_len")
+    ROWS_MULTIPLE_FIELD_NUMBER: _ClassVar[int]
+    FIXED_BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    FIXED_SEQ_LEN_FIELD_NUMBER: _ClassVar[int]
+    rows_multiple: int
+    fixed_batch_size: str
+    fixed_seq_len: str
+    def __init__(self, rows_multiple: _Optional[int] = ..., fixed_batch_size: _Optional[str] = ..., fixed_seq_len: _Optional[str] = ...) -> None: ...
 
 class Names(_message.Message):
     __slots__ = ("names",)
@@ -104,7 +116,7 @@ class Warnings(_message.Message):
     def __init__(self, sentences: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("step", "generation", "identity", "history", "epoch", "fields", "batch_sizes", "end", "sources", "vocabulary", "mode")
+    __slots__ = ("step", "generation", "identity", "history", "epoch", "fields", "batch_sizes", "end", "sources", "vocabulary", "mode", "shapes", "fixed_epochs")
     class SourcesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -123,6 +135,8 @@ class Opened(_message.Message):
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     VOCABULARY_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
+    SHAPES_FIELD_NUMBER: _ClassVar[int]
+    FIXED_EPOCHS_FIELD_NUMBER: _ClassVar[int]
     step: int
     generation: int
     identity: str
@@ -134,7 +148,19 @@ class Opened(_message.Message):
     sources: _containers.MessageMap[str, SourceState]
     vocabulary: str
     mode: str
-    def __init__(self, step: _Optional[int] = ..., generation: _Optional[int] = ..., identity: _Optional[str] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., fields: _Optional[_Iterable[str]] = ..., batch_sizes: _Optional[_Iterable[int]] = ..., end: _Optional[int] = ..., sources: _Optional[_Mapping[str, SourceState]] = ..., vocabulary: _Optional[str] = ..., mode: _Optional[str] = ...) -> None: ...
+    shapes: _containers.RepeatedCompositeFieldContainer[Shape]
+    fixed_epochs: bool
+    def __init__(self, step: _Optional[int] = ..., generation: _Optional[int] = ..., identity: _Optional[str] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., fields: _Optional[_Iterable[str]] = ..., batch_sizes: _Optional[_Iterable[int]] = ..., end: _Optional[int] = ..., sources: _Optional[_Mapping[str, SourceState]] = ..., vocabulary: _Optional[str] = ..., mode: _Optional[str] = ..., shapes: _Optional[_Iterable[_Union[Shape, _Mapping]]] = ..., fixed_epochs: bool = ...) -> None: ...
+
+class Shape(_message.Message):
+    __slots__ = ("step", "batch_sizes", "seq_len")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZES_FIELD_NUMBER: _ClassVar[int]
+    SEQ_LEN_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    batch_sizes: _containers.RepeatedScalarFieldContainer[int]
+    seq_len: int
+    def __init__(self, step: _Optional[int] = ..., batch_sizes: _Optional[_Iterable[int]] = ..., seq_len: _Optional[int] = ...) -> None: ...
 
 class SourceState(_message.Message):
     __slots__ = ("share", "epochs")
@@ -225,20 +251,22 @@ class LeaveReply(_message.Message):
     def __init__(self, warnings: _Optional[_Union[Warnings, _Mapping]] = ...) -> None: ...
 
 class ChangeRequest(_message.Message):
-    __slots__ = ("job", "reader", "generation", "position", "call", "change")
+    __slots__ = ("job", "reader", "generation", "position", "call", "change", "partial")
     JOB_FIELD_NUMBER: _ClassVar[int]
     READER_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     CHANGE_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_FIELD_NUMBER: _ClassVar[int]
     job: str
     reader: str
     generation: int
     position: Position
     call: int
     change: str
-    def __init__(self, job: _Optional[str] = ..., reader: _Optional[str] = ..., generation: _Optional[int] = ..., position: _Optional[_Union[Position, _Mapping]] = ..., call: _Optional[int] = ..., change: _Optional[str] = ...) -> None: ...
+    partial: bool
+    def __init__(self, job: _Optional[str] = ..., reader: _Optional[str] = ..., generation: _Optional[int] = ..., position: _Optional[_Union[Position, _Mapping]] = ..., call: _Optional[int] = ..., change: _Optional[str] = ..., partial: bool = ...) -> None: ...
 
 class ChangeReply(_message.Message):
     __slots__ = ("waiting", "answer")

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline._wire import payload_prefix
+from feedline._wire import LONGEST_REASON, SHAPES, payload_prefix
 from feedline.v1 import feedline_pb2 as pb
 from feedline_server.errors import Invalid
 from feedline_server.jobs.batches.frames import Frame
 from feedline_server.jobs.serving.handshake import LeaveRequest, Opened, OpenRequest
 from feedline_server.jobs.serving.sender import End, Waiting, Warnings
+from feedline_server.jobs.shape_limits import ShapeLimits
 from feedline_server.jobs.state.checkpoints import Position
 from feedline_server.jobs.state.run import ReaderProgress
 from feedline_server.jobs.state.run_state import JoinRequest
@@ -51,7 +52,15 @@ def read_open(message: pb.Open) -> OpenRequest:
         message.evaluate,
         sources,
         frozenset(message.features),
+        _read_limits(message.limits) if SHAPES in message.features else None,
     )
+
+
+def _read_limits(message: pb.ShapeLimits) -> ShapeLimits:
+    reasons = message.fixed_batch_size, message.fixed_seq_len
+    if max(map(len, reasons)) > LONGEST_REASON:
+        raise Invalid(f"A reason in `limits` has at most {LONGEST_REASON} characters.")
+    return ShapeLimits(message.rows_multiple or 1, *reasons)
 
 
 def read_leave(message: pb.LeaveRequest) -> LeaveRequest:

@@ -8,6 +8,7 @@ from feedline_server.data.tokenization.tokenizer import vocabulary_hash
 from feedline_server.errors import Conflict, Invalid, Stale
 from feedline_server.jobs.batches.answers import answer_columns
 from feedline_server.jobs.batches.splits import EvalSplit
+from feedline_server.jobs.shape_limits import ShapeLimits, check_rows
 from feedline_server.jobs.state.checkpoints import Position
 from feedline_server.jobs.state.job import JobSnapshot
 from feedline_server.jobs.state.plan import Plan
@@ -32,6 +33,7 @@ class OpenRequest:
     evaluate: bool = False
     sources: tuple[str, ...] | None = None
     features: frozenset[str] = frozenset()
+    limits: ShapeLimits | None = None
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,9 @@ def join(snapshot: JobSnapshot, request: OpenRequest, connection: str, waited: f
     if request.observe:
         return opened
     joining, progress = request.join_request, request.progress or ReaderProgress(step, step)
-    reader = Reader(joining.reader, joining.rank, connection, progress, joining.generation)
+    reader = Reader(
+        joining.reader, joining.rank, connection, progress, joining.generation, request.limits
+    )
     run = snapshot.run_state.join(joining, reader, snapshot.now, waited)
     return replace(opened, generation=run.generation)
 
@@ -151,21 +155,7 @@ def _check_ranks(plan: Plan, join_request: JoinRequest) -> None:
         raise Invalid(
             f"rank {join_request.rank} does not lie in a world of {ranks}. Ranks count from 0."
         )
-    for rows in plan.rows:
-        if rows % ranks:
-            below = rows // ranks * ranks
-            sizes = [size for size in (below, below + ranks) if size]
-            worlds = [n for n in range(1, rows + 1) if all(r % n == 0 for r in plan.rows)]
-            raise Invalid(
-                f"batch_size {rows} does not divide over {ranks} ranks, so they would take "
-                f"different numbers of rows.\nUse a batch_size of {_either(sizes)}, "
-                f"or a world size of {_either(worlds)}."
-            )
-
-
-def _either(numbers: list[int]) -> str:
-    *others, last = map(str, numbers)
-    return f"{', '.join(others)} or {last}" if others else last
+    check_rows(plan.rows, ranks)
 
 
 def _fields(plan: Plan, wanted: tuple[str, ...] | None) -> tuple[str, ...]:

@@ -98,7 +98,7 @@ class ReaderService:
             yield waiting
         keeper, arrived, joining = self._keeper(job), time.monotonic(), request.join_request
         name, at_start = keeper.name_connection(), ReaderProgress(0, 0)
-        reader = Reader(joining.reader, joining.rank, name, at_start)
+        reader = Reader(joining.reader, joining.rank, name, at_start, limits=request.limits)
         connection = ReaderConnection(reader, joining.world_size)
 
         def attach(opened: Opened) -> None:

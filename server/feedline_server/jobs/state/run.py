@@ -14,6 +14,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, PlainSerializer
 
+from feedline_server.jobs.shape_limits import ShapeLimits, check_shape, strictest
+
 HEARTBEAT = 1.0
 """Seconds between a replica's reports on its readers."""
 READER_TIMEOUT = 5.0
@@ -52,6 +54,7 @@ class Reader:
     progress: ReaderProgress
     generation: int = 0
     """The number of the run that it has joined, or 0."""
+    limits: ShapeLimits | None = None
 
 
 class ReaderGroup(BaseModel):
@@ -67,6 +70,8 @@ class ReaderGroup(BaseModel):
     connection: str | None = None
     """A reader's latest stream, or a group's replica. None once that is known to have broken."""
     closed: bool = False
+    limits: ShapeLimits | None = None
+    """The strictest of its readers'. None for a client of release 0.1.0, whose replicas drop it."""
 
     @property
     def mask(self) -> int:
@@ -142,6 +147,11 @@ class Run(BaseModel):
         group = self.readers.get(_CLOSED if self.grouped else reader_id)
         return bool(group and group.closed and (rank is None or group.mask >> rank & 1))
 
+    def check_shape(self, batch_size: int | None, seq_len: int | None) -> None:
+        """Raise Invalid unless all its readers can follow a change to these. None is no change."""
+        limits = strictest(group.limits for group in self.readers.values() if not group.closed)
+        check_shape(limits, self.world_size, batch_size, seq_len)
+
     def add(self, reader: Reader, now: float) -> None:
         """Take in a newcomer, or a reader that has reconnected."""
         is_new = not reader.generation and reader.id not in self.readers
@@ -152,7 +162,7 @@ class Run(BaseModel):
         else:
             single = _group_of([reader], now).model_copy(update={"rank": reader.rank, "ranks": 0})
             entry = self.readers.setdefault(reader.id, single)
-            entry.heard, entry.connection = now, reader.connection
+            entry.heard, entry.connection, entry.limits = now, reader.connection, reader.limits
 
     def report(
         self, replica: str, connected: Sequence[Reader], broken: Sequence[Reader], now: float
@@ -166,9 +176,11 @@ class Run(BaseModel):
             return
         for reader in (*broken, *connected):
             self._advance(reader.id, reader.progress, now)
+        for reader in connected:
+            if entry := self._entry_of(reader):
+                entry.limits = reader.limits
         for reader in broken:
-            entry = self.readers.get(reader.id)
-            if entry and entry.connection == reader.connection:  # Or it has another stream by now.
+            if entry := self._entry_of(reader):
                 entry.connection = None
 
     def close(self, reader_id: str, rank: int | None, progress: ReaderProgress, now: float) -> None:
@@ -205,6 +217,11 @@ class Run(BaseModel):
                 del self.readers[name]
         return counted
 
+    def _entry_of(self, reader: Reader) -> ReaderGroup | None:
+        """Return a listed reader's entry, unless it has another stream by now."""
+        entry = self.readers.get(reader.id)
+        return entry if entry and entry.connection == reader.connection else None
+
     def _advance(self, reader_id: str, progress: ReaderProgress, now: float) -> None:
         if (entry := self.readers.get(reader_id)) and not entry.closed:
             entry.finished = max(entry.finished, progress.finished)
@@ -232,6 +249,7 @@ class Run(BaseModel):
             known.ranks |= group.ranks
             known.finished = min(known.finished, group.finished)
             known.handed, known.heard = max(known.handed, group.handed), group.heard
+            known.limits = strictest([known.limits, group.limits])
 
 
 def _replica_of(connection: str) -> str:
@@ -245,4 +263,5 @@ def _group_of(readers: Sequence[Reader], now: float) -> ReaderGroup:
         finished=min(reader.progress.finished for reader in readers),
         handed=max(reader.progress.handed for reader in readers),
         heard=now,
+        limits=strictest(reader.limits for reader in readers),
     )
