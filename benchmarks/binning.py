@@ -32,13 +32,14 @@ def prepared_lengths(path: Path) -> NDArray[np.int32]:
         manifest = manifests["math"]
         samples = open_dataset(cache, batch_schema, manifest)
         assert isinstance(samples, TokenDataset)
+        lengths: NDArray[np.int32] = samples.rows(np.arange(manifest.samples)).segments["length"]
         print(
-            f"{path.name}: {len(samples.segment_lengths):,} documents "
+            f"{path.name}: {len(lengths):,} documents "
             f"in {manifest.samples:,} packs, "
             f"{manifest.tokens / (manifest.samples * SEQ_LEN):.2%} full "
             f"(no fewer than {-(-manifest.tokens // SEQ_LEN):,} can hold them)"
         )
-        return samples.segment_lengths.copy()
+        return lengths
 
 
 def time_binning(name: str, lengths: NDArray[np.integer]) -> None:

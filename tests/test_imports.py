@@ -21,7 +21,7 @@ DATA = {
     "data.executors": {"data.cache", "data.progress"},
     "data.packing": {"spec", "data.schema", "data.progress", "data.cache"},
     "data.tokenization": {"spec", "data.schema", "data.cache", "data.formats"},
-    "data.datasets": {"data.schema", "data.cache", "data.tokenization"},
+    "data.datasets": {"order", "data.schema", "data.cache", "data.tokenization"},
     "data.preprocess": {
         *("spec", "data.schema", "data.progress", "data.cache", "data.formats"),
         "data.tokenization",

@@ -2,7 +2,7 @@
 
 A file is found (`files`), parsed (`formats`), filtered and tokenized into a shard (`preprocess`,
 `tokenization`), and a source's shards are laid out as samples (`packing`). `prepare` drives those
-steps on `executors`, and `datasets.py` reads the result from the `cache`. Start with `Preparer` in
+steps on `executors`, and `datasets` reads the result from the `cache`. Start with `Preparer` in
 `prepare/preparer.py`. This module exports what the jobs layer uses.
 """
 
@@ -14,8 +14,8 @@ from feedline_server.data.cache.manifest import (
     ManifestFile,
     SourceManifest,
 )
-from feedline_server.data.cache.sample_files import SAMPLE
-from feedline_server.data.datasets import Dataset, RowDataset, TokenDataset, open_dataset
+from feedline_server.data.cache.sample_files import SEGMENT
+from feedline_server.data.datasets import Dataset, RowDataset, Rows, TokenDataset, open_dataset
 from feedline_server.data.files.resolve import PathResolver
 from feedline_server.data.prepare.preparer import Preparer, ShardOrder
 from feedline_server.data.prepare.stream_cache import DEFAULT_LIMIT, HeldShard
@@ -24,7 +24,7 @@ from feedline_server.data.progress import Progress
 __all__ = [
     "DEFAULT_LIMIT",
     "RULES",
-    "SAMPLE",
+    "SEGMENT",
     "BatchSchema",
     "Cache",
     "Dataset",
@@ -35,6 +35,7 @@ __all__ = [
     "Preparer",
     "Progress",
     "RowDataset",
+    "Rows",
     "ShardOrder",
     "SourceManifest",
     "TokenDataset",

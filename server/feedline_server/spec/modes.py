@@ -57,9 +57,9 @@ MODES: dict[ModeName, Mode] = {
     mode.name: mode
     for mode in (
         Mode("rows"),
-        Mode("pack", _PACKED, _TOKEN_KEYS, "end_to_end"),
+        Mode("pack", _PACKED, (*_TOKEN_KEYS, "repack", "max_piece"), "end_to_end"),
         Mode("pad", _PADDED, _PADDED_KEYS, "one_per_row"),
-        Mode("binpack", _PACKED, (*_TOKEN_KEYS, "overlong"), "bins"),
+        Mode("binpack", _PACKED, (*_TOKEN_KEYS, "overlong", "repack"), "bins"),
         Mode("bucket", _PADDED, (*_PADDED_KEYS, "buckets"), "one_per_row"),
     )
 }

@@ -13,6 +13,7 @@ Length = Annotated[int, Field(ge=1, lt=2**31)]
 Buckets = Annotated[
     dict[Length, Annotated[int, Field(ge=1, le=2**20)]], Field(min_length=1, max_length=256)
 ]
+DEFAULT_MAX_PIECE = 65_536
 
 
 class SampleSpec(StrictModel):
@@ -23,6 +24,8 @@ class SampleSpec(StrictModel):
     buckets: Buckets | None = None
     """Rows per step for each length limit, in ascending order of limit."""
     overlong: Overlong | None = None
+    repack: bool = False
+    max_piece: Length | None = None
     tokenizer: Name | None = None
     chat_template: Name | None = None
     template_args: dict[Name, JsonValue] | None = None
@@ -41,6 +44,12 @@ class SampleSpec(StrictModel):
     def width(self) -> int:
         """The tokens in the longest row; 0 in mode `rows`."""
         return max(self.buckets) if self.buckets else self.seq_len or 0
+
+    @property
+    def piece_limit(self) -> int | None:
+        """In `pack` with `repack`, the tokens in the longest piece of a document. Else None."""
+        is_cut = self.repack and self.traits.cuts_across_rows
+        return self.max_piece or DEFAULT_MAX_PIECE if is_cut else None
 
     @field_validator("tokenizer")
     @classmethod
@@ -63,13 +72,15 @@ class SampleSpec(StrictModel):
 
     @model_validator(mode="after")
     def _check_mode(self) -> "SampleSpec":
-        for key in SampleSpec.model_fields:
+        for key, field in SampleSpec.model_fields.items():
             modes = [mode.name for mode in MODES.values() if key in mode.keys]
-            if modes and getattr(self, key) is not None and key not in self.traits.keys:
+            if modes and getattr(self, key) != field.default and key not in self.traits.keys:
                 raise ValueError(
                     f"`{key}` has no effect in mode {self.mode!r}. "
                     f"Set `mode` to {' or '.join(modes)}, or remove `{key}`."
                 )
+        if self.max_piece and not self.repack:
+            raise ValueError("`max_piece` needs `repack: true`. Add that, or remove `max_piece`.")
         if (self.chat_template or self.template_args) and self.tokenizer in (None, "bytes"):
             raise ValueError("a chat template needs a model's `tokenizer`, for its special tokens.")
         if self.traits.has_buckets and self.buckets is None:

@@ -18,6 +18,7 @@ from feedline_server.spec.conditions import Condition, NotInFile, check_conditio
 from feedline_server.spec.text_template import Template
 
 MAX_ID = 2**32 - 1
+MAX_WINDOW = 1024
 TokenId = Annotated[int, Field(ge=0, le=MAX_ID)]
 Name = Annotated[str, Field(min_length=1)]
 ByName = Name | Literal[False] | None
@@ -33,6 +34,7 @@ _NEEDS = {
     "tools": ("messages", "prompt"),
     "system": ("messages", "prompt"),
     "train_on": ("messages",),
+    "window": ("streaming",),
 }
 """Keys that mean nothing unless one of some others is given."""
 _EXCLUSIVE = [
@@ -89,6 +91,7 @@ class SourceSpec(StrictModel):
     eval_path: str | tuple[str, ...] | None = None
     eval_split: Name | None = None
     streaming: bool = False
+    window: Annotated[int, Field(ge=1, le=MAX_WINDOW)] = 4
     format: Format | None = None
     delimiter: str | None = None
     encoding: Name | None = None

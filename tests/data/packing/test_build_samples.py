@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from feedline_server.errors import DataError
+from tests.data.served import rows_of, tokens_of
 
 
 def pack_ids(bench, documents, seq_len, **sample_spec):
@@ -11,8 +12,8 @@ def pack_ids(bench, documents, seq_len, **sample_spec):
 
 def segments(samples):
     return [
-        samples.segment_lengths[first : first + count].tolist()
-        for first, count in samples.index[["first_piece", "pieces"]].tolist()
+        samples.rows(np.array([sample])).segments["length"].tolist()
+        for sample in range(samples.manifest.samples)
     ]
 
 
@@ -29,8 +30,8 @@ def segments(samples):
 def test_pieces_come_from_lengths_and_ids_are_unchanged(bench, documents, seq_len, expected):
     samples, _ = pack_ids(bench, documents, seq_len, eos_id=2, pad_id=2)
     assert segments(samples) == expected
-    assert samples.tokens.tolist() == [id_ for ids in documents for id_ in ids]
-    assert samples.index["labelled"].tolist() == [sum(row) - len(row) for row in expected]
+    assert tokens_of(samples).tolist() == [id_ for ids in documents for id_ in ids]
+    assert rows_of(samples).totals("labelled").tolist() == [sum(row) - len(row) for row in expected]
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -45,8 +46,8 @@ def test_every_token_is_served_once_and_traced_to_its_record(bench, seed):
             ids += document
             owners += [(str(bench.folder / name), row)] * len(document)
     samples, manifest = bench.pack({"path": "*.jsonl", "tokens": "ids"}, seq_len)
-    assert (samples.tokens.tolist(), manifest.tokens) == (ids, len(ids))
-    assert manifest.samples == len(samples.index) == -(-len(ids) // seq_len)
+    assert (tokens_of(samples).tolist(), manifest.tokens) == (ids, len(ids))
+    assert manifest.samples == len(rows_of(samples).counts) == -(-len(ids) // seq_len)
     for sample, lengths in enumerate(segments(samples)):
         window = owners[sample * seq_len :][:seq_len]
         assert samples.records(sample) == list(dict.fromkeys(window))
@@ -58,8 +59,8 @@ def test_a_stream_larger_than_a_part_is_one_document(bench):
     np.save(bench.folder / "a.npy", ids)
     samples, manifest = bench.pack("a.npy", 1000)
     assert len(bench.cache.meta("shards", manifest.files[0].shard)["parts"]) > 1
-    assert np.array_equal(samples.tokens, ids)
-    assert set(samples.index["pieces"]) == {1}
+    assert np.array_equal(tokens_of(samples), ids)
+    assert set(rows_of(samples).counts) == {1}
     assert samples.records(9000) == [(str(bench.folder / "a.npy"), 0)]
 
 
@@ -67,7 +68,7 @@ def test_a_matrix_is_one_document_a_row(bench):
     np.save(bench.folder / "a.npy", np.asfortranarray(np.arange(6).reshape(2, 3)))
     samples, _ = bench.pack("a.npy", 4)
     assert (segments(samples), samples.preview(0)) == ([[3, 1], [2]], "0 1 2 3")
-    assert samples.tokens.dtype == np.uint16
+    assert tokens_of(samples).dtype == np.uint16
 
 
 @pytest.mark.parametrize("bad", [[-100], [2**32], [1.5], [None], "12"])

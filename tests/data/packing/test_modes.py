@@ -11,6 +11,7 @@ from feedline_server.errors import DataError
 from feedline_server.spec.modes import MODES
 from feedline_server.spec.samples import SampleSpec
 from feedline_server.spec.source import SourceSpec
+from tests.data.served import mask_of, rows_of, tokens_of
 
 
 def of_lengths(bench, lengths, name="ids.jsonl"):
@@ -19,14 +20,16 @@ def of_lengths(bench, lengths, name="ids.jsonl"):
 
 
 def rows(samples):
-    spans = samples.index[["start", "length"]].tolist()
-    return [samples.tokens[start : start + length].tolist() for start, length in spans]
+    each = (samples.rows(np.array([sample])) for sample in range(samples.manifest.samples))
+    return [samples.ids(row.segments) for row in each]
 
 
 @pytest.mark.parametrize("seq_len", [8, 9])
 def test_six_documents_of_four_tokens_make_three_packs(bench, seq_len):
     samples, _ = bench.open(of_lengths(bench, [4] * 6), mode="binpack", seq_len=seq_len)
-    assert samples.index[["length", "pieces", "labelled"]].tolist() == [(8, 2, 6)] * 3
+    rows = rows_of(samples)
+    counts = zip(rows.totals("length"), rows.counts, rows.totals("labelled"), strict=True)
+    assert list(counts) == [(8, 2, 6)] * 3
 
 
 @pytest.mark.parametrize(
@@ -41,8 +44,8 @@ def test_an_overlong_document_is_split_or_counted(bench, overlong, lengths, skip
     samples, manifest = bench.open(
         of_lengths(bench, [11, 4]), mode="pad", seq_len=4, overlong=overlong
     )
-    assert samples.index["length"].tolist() == lengths
-    assert (manifest.skipped, manifest.tokens, samples.mask) == (skipped, sum(lengths), None)
+    assert rows_of(samples).totals("length").tolist() == lengths
+    assert (manifest.skipped, manifest.tokens, mask_of(samples)) == (skipped, sum(lengths), None)
 
 
 def test_a_chat_whose_answer_falls_past_the_row_is_dropped_and_counted(bench):
@@ -58,8 +61,11 @@ def test_a_chat_whose_answer_falls_past_the_row_is_dropped_and_counted(bench):
     ]
     source = {"path": bench.write("chats.jsonl", chats), "messages": "chat"}
     samples, manifest = bench.open(source, mode="pad", seq_len=5, tokenizer="words")
-    assert (samples.tokens.tolist(), samples.mask.tolist()) == ([1, 0, 2, 0], [0, 0, 1, 1])
-    assert (samples.index["labelled"].tolist(), manifest.skipped) == ([2], {"unlabelled": 1})
+    assert (tokens_of(samples).tolist(), mask_of(samples).tolist()) == ([1, 0, 2, 0], [0, 0, 1, 1])
+    assert (rows_of(samples).totals("labelled").tolist(), manifest.skipped) == (
+        [2],
+        {"unlabelled": 1},
+    )
     with pytest.raises(DataError, match="no sample left, 2 skipped as unlabelled"):
         bench.open(source, mode="pad", seq_len=2, tokenizer="words")
 
@@ -81,9 +87,9 @@ def test_dropping_everything_is_an_error(bench):
 def test_tokens_in_equal_tokens_out_and_each_is_traced_to_its_record(bench, sample_spec, seed):
     lengths = np.random.default_rng(seed).integers(1, 25, 60).tolist()
     samples, manifest = bench.open(of_lengths(bench, lengths), **sample_spec)
-    assert np.bincount(samples.tokens).tolist() == lengths
-    assert len(samples.segment_lengths) == sum(-(-n // 9) for n in lengths)
-    assert manifest.samples == sum(manifest.sizes) == len(samples.index)
+    assert np.bincount(tokens_of(samples)).tolist() == lengths
+    assert len(rows_of(samples).segments) == sum(-(-n // 9) for n in lengths)
+    assert manifest.samples == sum(manifest.sizes) == len(rows_of(samples).counts)
     for sample, ids in enumerate(rows(samples)):
         assert len(ids) <= 9
         assert [row for _, row in samples.records(sample)] == list(dict.fromkeys(ids))
@@ -96,7 +102,7 @@ def test_a_bucket_too_small_for_a_step_merges_upward_for_later_sources_too(bench
     )
     assert (batch_schema.buckets, manifests["a"].sizes) == (((4, 3), (16, 4)), (3, 2))
     samples = open_dataset(bench.cache, batch_schema, manifests["a"])
-    assert samples.index["length"].tolist() == [2, 4, 3, 5, 9]
+    assert rows_of(samples).totals("length").tolist() == [2, 4, 3, 5, 9]
     later = {"b": SourceSpec(**of_lengths(bench, [1] * 9, "later.jsonl"))}
     manifests = bench.preparer.prepare_more(
         batch_schema, later, PathResolver(bench.folder), lambda _: None

@@ -7,6 +7,7 @@ import pytest
 
 from feedline_server.data import open_dataset
 from feedline_server.errors import DataError
+from tests.data.served import tokens_of
 
 PAD = {"mode": "pad", "seq_len": 8}
 
@@ -61,7 +62,7 @@ def test_held_out_documents_are_the_same_in_any_mode_width_and_release(bench, mo
     source = {"path": name, "tokens": "ids"}
     batch_schema, manifests = bench.job({"a": source}, mode=mode, seq_len=8, eval_fraction=0.25)
     train, held = (
-        open_dataset(bench.cache, batch_schema, manifest).tokens.tolist()
+        tokens_of(open_dataset(bench.cache, batch_schema, manifest)).tolist()
         for manifest in (manifests["a"], manifests["a"].eval)
     )
     assert sorted(train + held) == sorted([widest, *range(20)] * 2)

@@ -14,6 +14,7 @@ from feedline_server.data.preprocess.build_shard import FileHash
 from feedline_server.data.preprocess.config import shard_config
 from feedline_server.errors import DataError
 from feedline_server.spec.source import SourceSpec
+from tests.data.served import tokens_of
 
 SPEC = SourceSpec(path="a.txt")
 
@@ -33,7 +34,7 @@ def test_preparing_a_job_file_builds_damaged_entries_again(own_bench):
         path.write_bytes(path.read_bytes().replace(b"a\0b\0", b"a\0c\0"))
     del dataset
     dataset, _ = own_bench.pack("a.txt", tokenizer="bytes")
-    assert dataset.tokens.tolist() == [97, 98, 256]
+    assert tokens_of(dataset).tolist() == [97, 98, 256]
 
 
 def test_a_file_that_is_gone_is_named_and_a_layout_needs_none(own_bench):
@@ -42,7 +43,11 @@ def test_a_file_that_is_gone_is_named_and_a_layout_needs_none(own_bench):
     (own_bench.folder / "a.txt").unlink()
     shutil.rmtree(own_bench.cache.root / "layouts")
     rebuild(own_bench, schema, manifests["a"])
-    assert open_dataset(own_bench.cache, schema, manifests["a"]).tokens.tolist() == [97, 98, 256]
+    assert tokens_of(open_dataset(own_bench.cache, schema, manifests["a"])).tolist() == [
+        97,
+        98,
+        256,
+    ]
     shutil.rmtree(own_bench.cache.root / "shards")
     with pytest.raises(DataError, match=r"a\.txt has vanished"):
         rebuild(own_bench, schema, manifests["a"])
@@ -69,5 +74,5 @@ def test_an_old_job_gets_a_correction_only_if_its_counts_hold(own_bench):
 
     (warning,) = correction_warnings(own_bench.cache, rebuild(own_bench, schema, old))
     assert "gets no second one" in warning
-    assert open_dataset(own_bench.cache, schema, old).tokens.tolist() == [0, 1]
+    assert tokens_of(open_dataset(own_bench.cache, schema, old)).tolist() == [0, 1]
     assert own_bench.job({"a": "a.txt"}, **keys)[1] == manifests

@@ -9,6 +9,7 @@ from feedline_server.data import PathResolver
 from feedline_server.data.preprocess.build_shard import hash_file
 from feedline_server.data.preprocess.config import shard_config
 from feedline_server.spec.source import SourceSpec
+from tests.data.served import tokens_of
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def prepare(own_bench):
 @pytest.mark.parametrize("adds_end", [False, True])
 def test_a_text_that_ends_in_the_end_token_gets_no_second(prepare, adds_end):
     dataset, _ = prepare("a<end>\na<end>a\n", adds_end=adds_end)
-    assert dataset.tokens.tolist() == [0, 1, 0, 1, 0, 1]
+    assert tokens_of(dataset).tolist() == [0, 1, 0, 1, 0, 1]
 
 
 def test_an_untouched_shard_is_checked_once_and_keeps_its_key(own_bench, prepare):

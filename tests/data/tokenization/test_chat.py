@@ -12,6 +12,7 @@ from feedline_server.data.tokenization.chat.messages import Chat
 from feedline_server.data.tokenization.chat.template import ChatTemplate
 from feedline_server.data.tokenization.tokenizer import open_tokenizer
 from feedline_server.errors import DataError
+from tests.data.served import mask_of, tokens_of
 
 TURN = "<{{ m.role }}>{{ m.content | trim }}<end>{{ '\\n' }}"
 PROMPT = "{% if add_generation_prompt %}<assistant>{% endif %}"
@@ -50,10 +51,10 @@ def labelled(bench, chats, tokenizer, **source):
     batch_schema, manifests = bench.job(sources, mode="pack", seq_len=4096, tokenizer=tokenizer)
     samples = open_dataset(bench.cache, batch_schema, manifests["a"])
     ids, decode = (
-        samples.tokens.tolist(),
+        tokens_of(samples).tolist(),
         open_tokenizer(bench.cache, batch_schema.tokenizer_key).decode,
     )
-    runs = groupby(zip(ids, samples.mask, strict=True), key=lambda pair: pair[1])
+    runs = groupby(zip(ids, mask_of(samples), strict=True), key=lambda pair: pair[1])
     return ids, [decode([id_ for id_, _ in run]) for on, run in runs if on], manifests["a"].skipped
 
 
@@ -148,7 +149,7 @@ def test_ids_are_those_of_auto_tokenizer(bench, name):
     texts = ["In 2024,  1234.5 km\n\n  x²", " naïve 東京 🙂\t", f"a{theirs.eos_token}b", "\n- 10"]
     samples, _ = bench.pack(bench.write("a.jsonl", [{"text": t} for t in texts]), tokenizer=name)
     end = [] if "t5" in name else [theirs.eos_token_id]
-    assert samples.tokens.tolist() == [id_ for t in texts for id_ in theirs(t).input_ids + end]
+    assert tokens_of(samples).tolist() == [id_ for t in texts for id_ in theirs(t).input_ids + end]
 
     if theirs.chat_template is None:
         theirs.chat_template = each("{{ m.role }}: {{ m.content }}{{ eos_token }}")

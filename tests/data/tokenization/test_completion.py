@@ -7,6 +7,7 @@ import pytest
 
 from feedline_server.data.tokenization.completion import CompletionEncoder
 from feedline_server.errors import DataError
+from tests.data.served import mask_of, tokens_of
 from tests.data.tokenization.chat import tiny
 from tests.data.tokenization.chat.tiny import PLAIN, TOOLS, assistant, tool_round, user
 
@@ -61,8 +62,8 @@ def test_ids_and_labels_are_those_of_trl_in_every_mode(bench, records):
     for mode in ("pack", "binpack", "pad", "bucket"):
         shape = {"buckets": {256: 1}} if mode == "bucket" else {"seq_len": 256}
         samples, _ = bench.open(source, mode=mode, tokenizer="model", **shape)
-        labels = np.where(samples.mask, samples.tokens.astype(int), -100)
-        served = list(zip(samples.tokens.tolist(), labels.tolist(), strict=True))
+        labels = np.where(mask_of(samples), tokens_of(samples).astype(int), -100)
+        served = list(zip(tokens_of(samples).tolist(), labels.tolist(), strict=True))
         assert any(served == list(chain(*order)) for order in permutations(expected)), mode
 
 

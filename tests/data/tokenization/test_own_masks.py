@@ -4,6 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from feedline_server.errors import DataError
+from tests.data.served import mask_of, rows_of, tokens_of
 
 IDS = [5, 6, 7, 8]
 
@@ -14,8 +15,8 @@ def source(bench, *records, **keys):
 
 
 def labels(samples):
-    mask = 1 if samples.mask is None else samples.mask
-    return np.where(mask, samples.tokens.astype(int), -100).tolist()
+    mask = 1 if mask_of(samples) is None else mask_of(samples)
+    return np.where(mask, tokens_of(samples).astype(int), -100).tolist()
 
 
 def corrections(bench, manifest):
@@ -35,7 +36,7 @@ def corrections(bench, manifest):
 def test_only_what_the_record_asks_for_is_labelled(bench, mode, record, keys):
     samples, manifest = bench.open(source(bench, record, **keys), mode=mode, seq_len=8)
     assert labels(samples) == [-100, -100, 7, 8]
-    assert samples.index["labelled"].tolist() == [2]
+    assert rows_of(samples).totals("labelled").tolist() == [2]
     assert corrections(bench, manifest)
 
 
@@ -59,7 +60,7 @@ def test_padding_is_removed_on_either_side(bench):
 )
 def test_masks_that_hide_nothing_leave_the_source_as_it_was(bench, record, keys):
     samples, manifest = bench.open(source(bench, record, **keys), mode="pad", seq_len=2)
-    assert (samples.mask, manifest.samples, corrections(bench, manifest)) == (None, 2, [])
+    assert (mask_of(samples), manifest.samples, corrections(bench, manifest)) == (None, 2, [])
 
 
 def test_files_and_records_without_masks_are_labelled_throughout(bench):

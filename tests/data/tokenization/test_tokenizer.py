@@ -5,6 +5,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from feedline_server.data import open_dataset
 from feedline_server.errors import DataError
+from tests.data.served import tokens_of
 
 
 def words(size=5, template=None):
@@ -20,13 +21,13 @@ def words(size=5, template=None):
 def ids_of(bench, tokenizer, text):
     tokenizer.save(str(bench.folder / "words.json"))
     samples, _ = bench.pack(bench.write("a.txt", text), tokenizer="words.json", eos_id=1)
-    return samples.tokens.tolist()
+    return tokens_of(samples).tolist()
 
 
 def test_empty_and_null_texts_are_counted(bench):
     name = bench.write("a.jsonl", [{"text": ""}, {"text": None}, {"text": "a"}])
     samples, manifest = bench.pack(name, tokenizer="bytes")
-    assert (samples.tokens.tolist(), samples.preview(0)) == ([97, 256], "a<256>")
+    assert (tokens_of(samples).tolist(), samples.preview(0)) == ([97, 256], "a<256>")
     assert manifest.skipped == {"empty": 1, "null": 1}
 
 
@@ -63,7 +64,7 @@ def test_a_folder_gives_the_ids_of_transformers_and_is_needed_only_once(bench):
     batch_schema, manifests = bench.job(sources, mode="pack", seq_len=9, tokenizer="model")
     (bench.folder / "model/tokenizer.json").unlink()
     samples = open_dataset(bench.cache, batch_schema, manifests["a"])
-    assert samples.tokens.tolist() == [*expected, 1]
+    assert tokens_of(samples).tolist() == [*expected, 1]
     assert (batch_schema.pad_id, samples.preview(0)) == (1, "<s> w3 ? </s> w4 </s>")
 
 

@@ -89,6 +89,8 @@ class SourceManifest(_Stored):
     fingerprint: str
     samples: int
     tokens: int = 0
+    max_id: int | None = None
+    """The highest id in its files, or in the first window of a streamed source. None if unknown."""
     skipped: dict[str, int] = {}
     warnings: tuple[str, ...] = ()
     files: tuple[ManifestFile, ...]

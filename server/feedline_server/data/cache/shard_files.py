@@ -1,5 +1,6 @@
 """The files of a shard. Each is one Arrow record batch: row numbers, then the columns kept."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +14,7 @@ from feedline_server.data.cache.entries import Cache, Meta
 from feedline_server.data.cache.manifest import encode_schema
 from feedline_server.data.cache.maps import MappedFile, mapped_file
 from feedline_server.data.schema import conform, describe, unify
+from feedline_server.util.arrays import SIDES, ranges
 
 IDS = "feedline:ids"
 """In token modes, the first column: each document's ids."""
@@ -158,3 +160,15 @@ class ShardReader:
         part = int(self.locate(np.array([index]))[0])
         mapped, parse = self._kept(part)
         return self._places[part][0], int(mapped.read(parse)[0][index - self.starts[part]])
+
+    def records_at(self, file: int, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return the records that came from some rows of an input file, in ascending order."""
+        wanted, found = np.unique(np.asarray(rows, np.int64)), [np.empty(0, np.int64)]
+        first, stop = (bisect_left(self._places, (number,)) for number in (file, file + 1))
+        for part in range(first, stop):
+            mapped, parse = self._kept(part)
+            stored = mapped.read(parse)[0]
+            within = wanted[slice(*np.searchsorted(wanted, [stored[0], stored[-1] + 1]))]
+            firsts, stops = (np.searchsorted(stored, within, side) for side in SIDES)
+            found.append(self.starts[part] + ranges(firsts, stops - firsts))
+        return np.concatenate(found)

@@ -161,11 +161,13 @@ def manifest_of(cache: Cache, pending: PendingSource, parent: str | None = None)
         raise DataError(f"the records of {pending.files[0].path} have no columns. Correct `path`.")
     warnings = {line for meta in metas for line in meta.get("warnings", ())}
     warnings.update(cut_warnings(cache, pending.layout.shards, pending.layout.packing))
+    highest = [meta.get("max_id") for meta in metas if meta["parts"]]
     return SourceManifest(
         fingerprint=key,
         samples=samples,
         sizes=counts.get("buckets", (samples,)),
         tokens=counts.get("tokens", sum(meta["tokens"] for meta in metas)),
+        max_id=None if None in highest else max(filter(None, highest), default=0),
         skipped=dict(_total([pending.skipped, counts.get("skipped", {})])),
         warnings=tuple(sorted(warnings)),
         files=tuple(pending.files),

@@ -17,7 +17,7 @@ from feedline_server.data import formats
 from feedline_server.data.cache.entries import Cache
 from feedline_server.data.cache.manifest import BatchSchema
 from feedline_server.data.cache.shard_files import GROUP, IDS, LABEL, MASK, TARGET, ShardReader
-from feedline_server.data.datasets import answer_text
+from feedline_server.data.datasets.records import answer_text
 from feedline_server.data.executors.runner import explained
 from feedline_server.data.files.download import local_copy
 from feedline_server.data.files.resolve import PathResolver

@@ -106,6 +106,7 @@ class Streamer:
         return SourceManifest(
             fingerprint=fingerprint,
             samples=0,
+            max_id=max(filter(None, (each.max_id for each in manifests)), default=None),
             warnings=tuple(sorted({line for shard in shards for line in shard.stats.warnings})),
             files=(),
             row_schema=row_schema,

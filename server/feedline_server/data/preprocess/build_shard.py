@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
@@ -18,6 +19,7 @@ from feedline_server.data.cache.shard_files import (
     IDS,
     MASK,
     SERVED_AS,
+    TARGET,
     TRUNCATED,
     ShardWriter,
 )
@@ -90,7 +92,7 @@ def build_shard(
         config = config if _needs_folders(config, meta) else config.without_folders
         key = content.key(config, corrected=bool(meta["corrections"]))
         if cache.has("shards", key):
-            notes = "rules", "warnings", "lacking"
+            notes = "rules", "warnings", "lacking", "max_id"
             cache.annotate("shards", key, {name: meta[name] for name in notes})
         else:
             cache.publish("shards", key, draft, meta)
@@ -117,6 +119,7 @@ def _write(
 ) -> Meta:
     writer, records, tokens = ShardWriter(folder), RecordPipeline(file.name, config), 0
     groups: Counter[str] = Counter()
+    highest: set[int] = set()
     chunks = records.select(formats.read(file, config.read_options), on_bytes)
     for rows, columns in _encode(cache, chunks, config):
         try:
@@ -125,6 +128,7 @@ def _write(
             raise DataError(f"{file.name}, from row {rows[0]} on: {error}") from error
         if IDS in columns:
             tokens += len(columns[IDS].values)
+        highest.update(_highest(columns[name]) for name in (IDS, TARGET) if name in columns)
         if config.group:
             groups.update(columns[GROUP].to_pylist())
         if len(groups) > MAX_GROUPS:
@@ -135,6 +139,7 @@ def _write(
     meta = {
         "rules": RULES,
         "tokens": tokens,
+        "max_id": max(highest, default=None),
         "skipped": +records.skipped,
         "absent": records.absent,
         "lacking": sorted(records.columns.lacking),
@@ -142,6 +147,10 @@ def _write(
         "corrections": sorted(records.findings.corrections),
     }
     return writer.finish() | meta | ({"groups": groups} if config.group else {})
+
+
+def _highest(ids: pa.Array) -> int:
+    return int(ids.values.to_numpy().max(initial=0))
 
 
 def check_absent(metas: Sequence[Meta]) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from feedline._wire import hash_vocabulary
 from feedline_server.data.cache.entries import Cache, Meta, cache_key
-from feedline_server.data.cache.manifest import TokenizerConventions
+from feedline_server.data.cache.manifest import BatchSchema, TokenizerConventions
 from feedline_server.data.formats.findings import Findings
 from feedline_server.errors import DataError
 
@@ -110,6 +110,18 @@ def vocabulary_hash(cache: Cache, key: str) -> str:
 @lru_cache(maxsize=64)
 def _vocabulary_hash(root: Path, key: str) -> str:
     return hash_vocabulary(open_cached(root, key).backend.get_vocab())
+
+
+def vocabulary_size(cache: Cache, batch_schema: BatchSchema) -> int | None:
+    """Return one more than the highest id of a job's tokenizer, or None if it has none."""
+    if (key := batch_schema.tokenizer_key) is None:
+        return None
+    return BYTES_PAD + 1 if key == BYTES else _vocabulary_size(cache.root, key)
+
+
+@lru_cache(maxsize=64)
+def _vocabulary_size(root: Path, key: str) -> int:
+    return int(max(open_cached(root, key).backend.get_vocab().values())) + 1
 
 
 def open_tokenizer(cache: Cache, key: str) -> Tokenizer:

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline_server.data import SAMPLE, Dataset, TokenDataset
+from feedline_server.data import Dataset, Rows, TokenDataset
 from feedline_server.jobs.batches.splits import Split
 from feedline_server.jobs.batches.streamed import ResidentShards, ShardResolver
 
 BLOCK_ROWS = 16_384
 _LEAST_ROWS = 256
-_OPAQUE = np.dtype((np.void, SAMPLE.itemsize))
-"""An item of the index as plain bytes, which NumPy moves whole and not field by field."""
 
 Ints = NDArray[np.int64]
 
@@ -87,20 +85,20 @@ class Block:
         return {n: self._files.get(n) or self.split.samples(self.sources[n]) for n in present}
 
     @cached_property
-    def index(self) -> NDArray[Any]:
-        """In a token mode, where each row's tokens are."""
-        index = np.empty(len(self.draws.source), _OPAQUE)
-        for data, samples, places in self.by_source(self.steps):
-            index[places] = cast(TokenDataset, data).index.view(_OPAQUE).take(samples)
-        return index.view(SAMPLE)
+    def rows(self) -> Rows:
+        """In a token mode, the segments of each row."""
+        return Rows.interleaved(
+            (cast(TokenDataset, data).rows(samples), places)
+            for data, samples, places in self.by_source(self.steps)
+        )
 
     @cached_property
     def step_stats(self) -> Ints:
         """In a token mode, three columns: each step's labels, longest row and longest target."""
-        labelled, valid = self.index["labelled"].astype(np.int64), self.draws.valid
+        labelled, valid = self.rows.totals("labelled"), self.draws.valid
         most_labels = np.maximum.reduceat(labelled, self._bounds[:-1])
         labelled = np.add.reduceat(
             labelled if valid is None else labelled * valid, self._bounds[:-1]
         )
-        longest = np.maximum.reduceat(self.index["length"], self._bounds[:-1])
+        longest = np.maximum.reduceat(self.rows.totals("length"), self._bounds[:-1])
         return np.stack([labelled, longest, most_labels], axis=1)

@@ -1,14 +1,17 @@
 """Laying out rows of tokens without copying one: the only copy is the join that makes a frame."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline_server.data import TokenDataset
 from feedline_server.jobs.batches.blocks import Block, Ints
+
+_FILE_BITS = 32
+"""A dataset's id above these bits and the number of its token file name one file of a block."""
 
 
 @dataclass
@@ -26,53 +29,70 @@ class Grid:
 class TokenGatherer:
     """Turns the steps of one block into grids: rows of ids, each padded to its step's width.
 
-    The width of an id is looked up once for the block, and the datasets' maps for each grid. It
-    belongs to one `FrameBuilder`, and runs on whichever thread that does.
+    Segments that are neighbours in a row and in a file become one slice. The slices are worked out
+    once for the block, and the maps are looked up for each grid. It belongs to one `FrameBuilder`,
+    and runs on whichever thread that does.
     """
 
     def __init__(self, block: Block, fields: Sequence[str]) -> None:
         self._data = data = cast(dict[int, TokenDataset], block.data)
         self._block, pad_id = block, block.split.batch_schema.pad_id
-        sizes = {each.token_view().itemsize for each in data.values()}
-        self._dtype = np.dtype("<u4" if 4 in sizes or pad_id > 0xFFFF else "<u2")
-        self._widens, self._pad_id = sizes != {self._dtype.itemsize}, self._dtype.type(pad_id)
+        is_wide = pad_id > 0xFFFF or any(each.id_bytes > 2 for each in data.values())
+        self._dtype = np.dtype("<u4" if is_wide else "<u2")
+        self._pad_id = self._dtype.type(pad_id)
         self._has_segments = "labels" in fields or "position_ids" in fields
-        self._masked = {s for s, each in data.items() if each.has_mask and "labels" in fields}
+        self._is_masked = "labels" in fields and any(each.has_mask for each in data.values())
+        segments, counts = block.rows
+        self._first_segments = block.rows.bounds
+        self._segment_lengths = np.ascontiguousarray(segments["length"])
+        self._lengths = block.rows.totals("length").astype(np.int32)
+        files = np.repeat(block.dataset_ids << _FILE_BITS, counts) | segments["file"]
+        starts, stops = segments["start"], segments["start"] + self._segment_lengths
+        is_edge = np.ones(len(segments) + 1, np.bool_)
+        is_edge[1:-1] = (starts[1:] != stops[:-1]) | (files[1:] != files[:-1])
+        is_edge[self._first_segments] = True
+        edges = np.flatnonzero(is_edge)
+        self._slices = np.stack([files[edges[:-1]], starts[edges[:-1]], stops[edges[1:] - 1]])
+        self._first_slices = np.cumsum(is_edge)[self._first_segments] - 1
 
     def grid(self, steps: range, widths: Ints) -> Grid:
         """Return what a reader needs to make its fields of some steps."""
         block, rows = self._block, self._block.rows_of(steps)
-        index, sources = block.index[rows], block.dataset_ids[rows].tolist()
-        lengths = index["length"]
+        lengths, bounds = self._lengths[rows], self._first_slices[rows.start : rows.stop + 1]
         gaps = np.repeat(widths, block.draws.rows[block.steps_of(steps)]) - lengths
-        data, present = self._data, set(sources)
-        ids = _slices({s: data[s].token_view() for s in present}, sources, index["start"], lengths)
-        if self._widens:
-            ids = [np.asarray(row, self._dtype).data for row in ids]
-        grid = Grid(_padded(ids, gaps, self._pad_id), self._dtype.itemsize, widths, lengths)
+        files, starts, stops = self._slices[:, bounds[0] : bounds[-1]].tolist()
+        spans, bounds = list(zip(files, starts, stops, strict=True)), bounds - bounds[0]
+        places = {file: divmod(file, 1 << _FILE_BITS) for file in set(files)}
+        views = {file: self._data[d].token_view(own) for file, (d, own) in places.items()}
+        ids = [views[file][start:stop] for file, start, stop in spans]
+        if any(view.itemsize != self._dtype.itemsize for view in views.values()):
+            ids = [np.asarray(part, self._dtype).data for part in ids]
+        grid = Grid(_padded(ids, bounds, gaps, self._pad_id), self._dtype.itemsize, widths, lengths)
         if self._has_segments:
-            views = {source: data[source].segment_view() for source in present}
-            grid.pieces = b"".join(_slices(views, sources, index["first_piece"], index["pieces"]))
-        if self._masked:
-            starts = np.where(np.isin(sources, list(self._masked)), index["start"], 0)
-            masks = dict.fromkeys(present, np.ones(widths.max(), np.uint8).data)
-            masks |= {source: data[source].mask_view() for source in present & self._masked}
-            grid.mask = _padded(_slices(masks, sources, starts, lengths), gaps, np.uint8(0))
+            first, stop = self._first_segments[[rows.start, rows.stop]]
+            grid.pieces = self._segment_lengths[first:stop].tobytes()
+        if self._is_masked:
+            masks = {file: self._data[d].mask_view(own) for file, (d, own) in places.items()}
+            ones = np.ones(widths.max(), np.uint8).data
+            flags = [
+                ones[: stop - start] if (mask := masks[file]) is None else mask[start:stop]
+                for file, start, stop in spans
+            ]
+            grid.mask = _padded(flags, bounds, gaps, np.uint8(0))
         return grid
 
 
-def _slices(
-    arrays: Mapping[int, memoryview], sources: list[int], starts: NDArray[Any], counts: NDArray[Any]
+def _padded(
+    slices: list[memoryview], bounds: Ints, gaps: Ints, filling: np.generic
 ) -> list[memoryview]:
-    spans = zip(sources, starts.tolist(), (starts + counts).tolist(), strict=True)
-    return [arrays[source][start:stop] for source, start, stop in spans]
-
-
-def _padded(rows: list[memoryview], gaps: Ints, filling: np.generic) -> list[memoryview]:
+    """`bounds` tells where each row starts among the slices."""
     if not gaps.any():
-        return rows
-    padding = np.full(gaps.max(), filling).data
+        return slices
+    padding, short = np.full(gaps.max(), filling).data, np.flatnonzero(gaps)
     padded: list[memoryview] = []
-    for row, gap in zip(rows, gaps.tolist(), strict=True):
-        padded += (row, padding[:gap]) if gap else (row,)
-    return padded
+    done = 0
+    for stop, gap in zip(bounds[short + 1].tolist(), gaps[short].tolist(), strict=True):
+        padded += slices[done:stop]
+        padded.append(padding[:gap])
+        done = stop
+    return padded + slices[done:]

@@ -10,6 +10,7 @@ from feedline_server.data import open_dataset
 from feedline_server.data.tokenization.chat import ChatEncoder
 from feedline_server.data.tokenization.tokenizer import open_tokenizer
 from feedline_server.errors import DataError
+from tests.data.served import tokens_of
 from tests.data.tokenization.chat import tiny
 from tests.data.tokenization.chat.tiny import PLAIN, TOOLS, assistant, call, chats, tool_round, user
 
@@ -108,7 +109,7 @@ def test_a_parquet_file_of_json_messages_is_read_with_its_other_columns(bench):
         template_args={"opening": "Go:"},
         eos_id=0,
     )
-    ids = open_dataset(bench.cache, schema, manifests["a"]).tokens.tolist()
+    ids = tokens_of(open_dataset(bench.cache, schema, manifests["a"])).tolist()
     text = open_tokenizer(bench.cache, schema.tokenizer_key).decode(ids)
     assert text == "Go:<system>Be brief.<end>" + ROUND.replace("⟦", "").replace("⟧", "")
 
@@ -127,7 +128,7 @@ def test_content_of_the_json_type_is_not_trained_on_with_its_quotes(bench):
         chat_template=bench.write("chat.jinja", PLAIN),
         eos_id=0,
     )
-    ids = open_dataset(bench.cache, schema, manifests["a"]).tokens.tolist()
+    ids = tokens_of(open_dataset(bench.cache, schema, manifests["a"])).tolist()
     text = open_tokenizer(bench.cache, schema.tokenizer_key).decode(ids)
     assert text == '<user>Say "4"<end><assistant>4<end><user>Hi<end><assistant>{"a": 1}<end>'
 

@@ -1,0 +1,28 @@
+"""Random access to prepared samples, through memory maps.
+
+Opening a dataset copies nothing, and threads may share one. Start with `TokenDataset` in
+`tokens.py`, whose rows are lists of segments. `records.py` reads the columns of shards.
+"""
+
+from feedline_server.data.cache.entries import Cache
+from feedline_server.data.cache.manifest import BatchSchema, SourceManifest
+from feedline_server.data.datasets.records import RowDataset
+from feedline_server.data.datasets.released import CopiedDataset
+from feedline_server.data.datasets.segments import Rows
+from feedline_server.data.datasets.tokens import TokenDataset
+
+__all__ = ["Dataset", "RowDataset", "Rows", "TokenDataset", "open_dataset"]
+
+Dataset = TokenDataset | RowDataset
+_TOKEN_DATASETS = {1: CopiedDataset}
+"""By the format version of the layout."""
+
+
+def open_dataset(
+    cache: Cache, batch_schema: BatchSchema, manifest: SourceManifest, home: Cache | None = None
+) -> Dataset:
+    """`home` has the tokenizer, if `cache` is that of one streamed file."""
+    if manifest.layout is None or not batch_schema.mode.has_tokens:
+        return RowDataset(cache, batch_schema, manifest)
+    reader = cache.reader("layouts", manifest.layout, _TOKEN_DATASETS)
+    return reader(cache, batch_schema, manifest, manifest.layout, home or cache)

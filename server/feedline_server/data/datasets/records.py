@@ -1,0 +1,155 @@
+"""Records as they are stored in shards: all of mode `rows`, and the columns beside tokens."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline_server.data.cache import sample_files
+from feedline_server.data.cache.entries import Cache
+from feedline_server.data.cache.manifest import BatchSchema, SourceManifest, decode_schema
+from feedline_server.data.cache.maps import mapped_file
+from feedline_server.data.cache.shard_files import (
+    LABEL,
+    TARGET,
+    ShardReader,
+    concatenate,
+    no_columns,
+)
+from feedline_server.data.datasets.segments import Ints
+from feedline_server.data.schema import conform
+from feedline_server.data.tokenization.tokenizer import decode
+
+PREVIEW_CHARACTERS = 200
+
+
+def shorten(text: str) -> str:
+    return text if len(text) <= PREVIEW_CHARACTERS else text[: PREVIEW_CHARACTERS - 1] + "…"
+
+
+@lru_cache(maxsize=256)
+def _narrowed(row_schema: str | None, columns: tuple[str, ...]) -> pa.Schema:
+    schema = decode_schema(row_schema)
+    return pa.schema([schema.field(name) for name in columns])
+
+
+def _select(batch: pa.RecordBatch, row_schema: str | None, names: tuple[str, ...]) -> Any:
+    """Those of some columns that a shard file has: as they are served, unless that takes a cast."""
+    schema = _narrowed(row_schema, names)
+    batch = batch.select([name for name in names if name in batch.schema.names])
+    return conform(batch, schema) if batch.schema.types == schema.types else batch
+
+
+class Records:
+    """The records of a source's shards, gathered from the shard files that hold them."""
+
+    def __init__(self, cache: Cache, batch_schema: BatchSchema, manifest: SourceManifest) -> None:
+        self._files, self._schema = manifest.files, batch_schema.row_schema
+        self.shards = ShardReader(cache, [file.shard for file in manifest.files])
+
+    def _shard_file(self, number: int, names: tuple[str, ...]) -> pa.RecordBatch:
+        return self.shards.columns(number, _select, self._schema, names)
+
+    def take(self, indexes: Ints, columns: Sequence[str]) -> pa.RecordBatch:
+        """These records in this order, in the job's types.
+
+        Arrow's take on a chunked table first joins the chunks, which would copy the whole source.
+        So each file gives its own rows, and only those are joined and put back in order.
+        """
+        if not columns:
+            return no_columns(len(indexes))
+        schema = _narrowed(self._schema, tuple(columns))
+        if not len(indexes):
+            return conform(no_columns(0), schema)
+        shard_files = self.shards.locate(indexes)
+        order = np.argsort(shard_files, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(shard_files[order])) + 1)
+        taken = [self._take(int(shard_files[group[0]]), indexes[group], schema) for group in groups]
+        return taken[0] if len(taken) == 1 else concatenate(taken).take(np.argsort(order))
+
+    def each(self, indexes: Ints, columns: Sequence[str]) -> list[pa.RecordBatch]:
+        """These records one by one, left where they are unless their type has to change."""
+        names, shard_files = tuple(columns), self.shards.locate(indexes)
+        schema = _narrowed(self._schema, names)
+        places = zip(
+            shard_files.tolist(),
+            (indexes - self.shards.starts[shard_files]).tolist(),
+            strict=True,
+        )
+        return [
+            conform(self._shard_file(shard_file, names).slice(row, 1), schema)
+            for shard_file, row in places
+        ]
+
+    def _take(self, shard_file: int, indexes: Ints, schema: pa.Schema) -> pa.RecordBatch:
+        batch = self._shard_file(shard_file, tuple(schema.names))
+        if not batch.num_columns:
+            return conform(no_columns(len(indexes)), schema)
+        return conform(batch.take(indexes - self.shards.starts[shard_file]), schema)
+
+    def origin(self, index: int) -> tuple[str, int]:
+        file, row = self.shards.origin(index)
+        return self._files[file].path, row
+
+
+def answer_text(cache: Cache, batch_schema: BatchSchema, record: Mapping[str, Any]) -> str:
+    """Return a stored record's target or label, as people read it."""
+    if TARGET in record:
+        return decode(cache, batch_schema.tokenizer_key, record[TARGET])
+    label, classes = record[LABEL], batch_schema.shaping.classes
+    return f"{classes[label]} (class {label})" if classes else str(label)
+
+
+class RowDataset:
+    """Records as they are: all those of a source's shards, or those that its layout lists."""
+
+    def __init__(self, cache: Cache, batch_schema: BatchSchema, manifest: SourceManifest) -> None:
+        self._records, self._fields = Records(cache, batch_schema, manifest), batch_schema.fields
+        self._listed = None
+        if manifest.layout:
+            self._listed = mapped_file(cache, "layouts", manifest.layout, sample_files.RECORDS)
+            self._listed.read(len)
+
+    def take(self, samples: Ints, columns: Sequence[str]) -> pa.RecordBatch:
+        """These samples in this order, in the job's types."""
+        return self._records.take(self._indexes(samples), columns)
+
+    def each(self, samples: Ints, columns: Sequence[str]) -> list[pa.RecordBatch]:
+        """The same, as a batch for each sample."""
+        return self._records.each(self._indexes(samples), columns)
+
+    def load(self, samples: Ints) -> None:
+        """Bring these samples into memory. Arrow waits for the disk without holding the GIL."""
+        self.take(samples, self._fields)
+
+    def _indexes(self, samples: Ints) -> Ints:
+        if self._listed is None:
+            return samples
+        listed: Ints = self._listed.read(np.frombuffer, "<i8")
+        return listed[samples]
+
+    def records_at(self, file: int, rows: Ints) -> Ints:
+        """Return the records that came from some rows of the manifest's file of this number."""
+        return self._records.shards.records_at(file, rows)
+
+    def origin(self, record: int) -> tuple[str, int]:
+        """Return the file and the row that a record came from."""
+        return self._records.origin(record)
+
+    def samples_of(self, records: Ints) -> tuple[Ints, Ints]:
+        """Return those of some records that it serves, and the sample of each."""
+        if self._listed is None:
+            return records, records
+        listed: Ints = self._listed.read(np.frombuffer, "<i8")
+        samples = np.searchsorted(listed, records)
+        is_listed = listed.take(samples, mode="clip") == records
+        return records[is_listed], samples[is_listed]
+
+    def records(self, sample: int) -> list[tuple[str, int]]:
+        return [self._records.origin(int(self._indexes(np.array([sample]))[0]))]
+
+    def preview(self, sample: int) -> str:
+        record = self.take(np.array([sample], np.int64), self._fields).to_pylist()[0]
+        return shorten(str(record["text"] if list(record) == ["text"] else record))

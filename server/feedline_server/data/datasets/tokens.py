@@ -1,0 +1,123 @@
+"""What every layout of tokens offers, however it is stored."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from feedline_server.data.cache.entries import Cache
+from feedline_server.data.cache.manifest import BatchSchema, SourceManifest
+from feedline_server.data.cache.maps import mapped_file
+from feedline_server.data.cache.shard_files import LABEL, TARGET
+from feedline_server.data.datasets.records import PREVIEW_CHARACTERS, Records, answer_text, shorten
+from feedline_server.data.datasets.segments import Ints, Rows, Segments
+from feedline_server.data.tokenization.tokenizer import decode
+
+
+class TokenDataset(ABC):
+    """A source's rows of token ids, by sample number. Any thread may read it.
+
+    A row is a list of segments, and a segment is one slice of one of the dataset's token files. A
+    file's mask, if some of its tokens are not to be labels, runs beside it and is 0 at those.
+    These are views of maps: ask for them again for each frame, as that checks their files.
+    """
+
+    has_mask: bool
+    """Whether any of its token files has a mask."""
+    id_bytes: int
+    """The size of its widest ids."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        batch_schema: BatchSchema,
+        manifest: SourceManifest,
+        key: str,
+        home: Cache,
+    ) -> None:
+        self._cache, self._home, self._key = cache, home, key
+        self._batch_schema, self.manifest = batch_schema, manifest
+        self._meta, mapped = cache.meta("layouts", key), partial(mapped_file, cache, "layouts", key)
+        self._files = {name: mapped(name) for name in self._meta["sizes"]}
+
+    @abstractmethod
+    def rows(self, samples: Ints) -> Rows:
+        """Return the segments of these samples."""
+
+    @abstractmethod
+    def samples_of(self, records: Ints) -> tuple[Ints, Ints]:
+        """Return the record and the sample of each segment that these records have in it."""
+
+    @abstractmethod
+    def token_view(self, file: int) -> memoryview:
+        """Return the ids of one of its token files."""
+
+    @abstractmethod
+    def mask_view(self, file: int) -> memoryview | None:
+        """Return a byte for each of those ids, or None if all are labelled."""
+
+    def _array(self, name: str, dtype: Any) -> NDArray[Any]:
+        return self._files[name].read(np.frombuffer, dtype)
+
+    @cached_property
+    def _records(self) -> Records:
+        return Records(self._cache, self._batch_schema, self.manifest)
+
+    def records_at(self, file: int, rows: Ints) -> Ints:
+        """Return the records that came from some rows of the manifest's file of this number."""
+        return self._records.shards.records_at(file, rows)
+
+    def origin(self, record: int) -> tuple[str, int]:
+        """Return the file and the row that a record came from."""
+        return self._records.origin(record)
+
+    def take(self, samples: Ints, columns: Sequence[str]) -> pa.RecordBatch:
+        """The extra columns of these samples. Each segment of a split document has them all."""
+        return self._records.take(self._first_records(samples), columns)
+
+    def each(self, samples: Ints, columns: Sequence[str]) -> list[pa.RecordBatch]:
+        """The same, as a batch for each sample."""
+        return self._records.each(self._first_records(samples), columns)
+
+    def _first_records(self, samples: Ints) -> Ints:
+        rows = self.rows(samples)
+        records: Ints = rows.segments["record"][rows.bounds[:-1]]
+        return records
+
+    def load(self, samples: Ints) -> None:
+        """Bring these samples into memory."""
+        self.load_segments(self.rows(samples).segments)
+
+    def load_segments(self, segments: Segments) -> None:
+        """Bring these segments into memory. `take` waits for the disk without holding the GIL."""
+        for file in np.unique(segments["file"]).tolist():
+            own = segments[segments["file"] == file]
+            np.asarray(self.token_view(file)).take([own["start"], own["start"] + own["length"] - 1])
+
+    def ids(self, segments: Segments) -> list[int]:
+        """Return the ids of some segments, end to end."""
+        spans = segments[["file", "start", "length"]].tolist()
+        views = (self.token_view(file)[start : start + length] for file, start, length in spans)
+        return [id_ for view in views for id_ in np.asarray(view).tolist()]
+
+    def records(self, sample: int) -> list[tuple[str, int]]:
+        """The file and row of each segment."""
+        return list(map(self.origin, self.rows(np.array([sample])).segments["record"].tolist()))
+
+    def preview(self, sample: int) -> str:
+        """The start of a sample's text, and its target or label."""
+        return self.preview_of(self.rows(np.array([sample])).segments)
+
+    def preview_of(self, segments: Segments) -> str:
+        """The same, of a row that has these segments."""
+        start, before = segments.copy(), np.cumsum(segments["length"]) - segments["length"]
+        start["length"] = np.clip(PREVIEW_CHARACTERS + 1 - before, 0, segments["length"])
+        text = shorten(decode(self._home, self._batch_schema.tokenizer_key, self.ids(start)))
+        if not (names := [n for n in self._batch_schema.required if n in (TARGET, LABEL)]):
+            return text
+        record = self._records.take(segments["record"][:1], names).to_pylist()[0]
+        return f"{text} → {shorten(answer_text(self._home, self._batch_schema, record))}"
