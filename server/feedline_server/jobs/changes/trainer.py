@@ -33,11 +33,13 @@ class Call:
     position: Position
     number: int
     spec: ChangeSpec
+    partial: bool = False
+    """Whether sources that its weights do not name keep theirs."""
 
     @cached_property
     def content(self) -> str:
         """A hash of what it asks for."""
-        return json_hash(as_written(self.spec))
+        return json_hash(as_written(self.spec) | ({"partial": True} if self.partial else {}))
 
 
 def check_caller(snapshot: JobSnapshot, call: Call) -> Run:
@@ -78,9 +80,10 @@ def make(snapshot: JobSnapshot, call: Call, told: int) -> ChangeEvent:
     """Log a trainer's change unless `find` has it: at once, or queued if it has data to prepare."""
     step = call.position.step
     if (change := find(snapshot, call, told)) is None:
-        change = schedule.draft(snapshot, call.spec, "trainer", call=call.number)
+        marks = {"call": call.number, "partial": call.partial, "content": call.content}
+        change = schedule.draft(snapshot, call.spec, "trainer", **marks)
         if call.spec.new_data:
-            schedule.check_before_preparing(snapshot, call.spec, step, partial=False)
+            schedule.check_before_preparing(snapshot, call.spec, step, partial=call.partial)
             snapshot.append(change := change.revised(asked=(call.generation, step)))
         else:
             change = _schedule(snapshot, change, call.spec, {}, (step, call.number))
