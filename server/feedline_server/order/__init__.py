@@ -3,12 +3,15 @@
 Nothing here does I/O, reads a clock or uses a library's random stream, and all of it gives any step
 without replaying those before. Start with `Timeline` in `timeline.py`, which divides a job into
 phases. A `Phase` picks each row's source with a `Mixture`, and its sample with `shuffle.permute`.
+A source that is repacked, has grown or has lost records goes by its `SourceOrder`.
 """
 
-from feedline_server.order.epochs import Epoch, EpochSchedule, Rescheduling
+from feedline_server.order.catalog import Binning, OrderConfig
+from feedline_server.order.draws.source_order import SourceOrder
+from feedline_server.order.epochs import Epoch, EpochSchedule, Rescheduling, Shape
 from feedline_server.order.evaluation import EvalOrder
-from feedline_server.order.mixture_spec import STREAMED, Change, MixtureSpec, Source
-from feedline_server.order.phase import Draws, OrderConfig, Phase
+from feedline_server.order.mixture_spec import STREAMED, Change, MixtureSpec, Partition, Source
+from feedline_server.order.phase import Draws, Phase
 from feedline_server.order.sampler_state import SamplerState
 from feedline_server.order.shard_shuffle import ShardShuffle, Window
 from feedline_server.order.shuffle import derive_key
@@ -20,6 +23,7 @@ __all__ = [
     "ORDERS",
     "ORDER_VERSION",
     "STREAMED",
+    "Binning",
     "Change",
     "Draws",
     "Epoch",
@@ -27,12 +31,15 @@ __all__ = [
     "EvalOrder",
     "MixtureSpec",
     "OrderConfig",
+    "Partition",
     "Phase",
     "Rescheduling",
     "SamplerState",
+    "Shape",
     "ShardShuffle",
     "SnapshotStore",
     "Source",
+    "SourceOrder",
     "Timeline",
     "Window",
     "derive_key",

@@ -73,6 +73,15 @@ class BoundedMixture:
             pending, positions = pending[later], positions[later] - mixture.span
             mixture = mixture._successor
 
+    def position_of(self, member: int, draw: int) -> int:
+        """Return the position at which a member gives a draw that it is still to give."""
+        mixture, start = self, 0
+        while True:
+            position = mixture._mixture.position_of(member, draw - mixture.drawn[member])
+            if mixture.span is None or position < mixture.span:
+                return start + position
+            mixture, start = mixture._successor, start + mixture.span
+
     def _advance(self, draws: int) -> "BoundedMixture":
         counts = self._mixture.counts(draws)
         drawn = [given + count for given, count in zip(self.drawn, counts, strict=True)]

@@ -17,7 +17,7 @@ class EvalOrder:
     """
 
     def __init__(self, sources: Sequence[Source], rows: Sequence[int]) -> None:
-        self.sources, self._rows = sources, rows
+        self.sources, self.rows = sources, tuple(rows)
         self._sizes = np.array([source.sizes for source in sources], np.int64)
         self._first_steps = np.append(0, np.cumsum(-(-self._sizes.sum(axis=0) // rows)))
         self.steps = int(self._first_steps[-1])
@@ -29,7 +29,7 @@ class EvalOrder:
     def draws(self, steps: range, rank: int = 0, world_size: int = 1) -> Draws:
         """Return one rank's rows of some steps of one bucket."""
         bucket = self._bucket(steps.start)
-        rows = self._rows[bucket]
+        rows = self.rows[bucket]
         own = rows // world_size
         turns = np.arange(steps.start, steps.stop) - self._first_steps[bucket]
         positions = (turns[:, None] * rows + rank * own + np.arange(own)).ravel()
@@ -38,7 +38,9 @@ class EvalOrder:
         source = np.searchsorted(ends, positions, "right")
         # Counted back from the end of the source's own samples in this bucket.
         sample = self._sizes[:, : bucket + 1].sum(axis=1)[source] - (ends[source] - positions)
-        return Draws(np.full(len(steps), own), source, sample, np.zeros_like(sample), valid)
+        return Draws(
+            np.full(len(steps), own), source, sample, *np.zeros((2, len(sample)), int), valid
+        )
 
     def _bucket(self, step: int) -> int:
         return int(np.searchsorted(self._first_steps, step, "right")) - 1

@@ -82,6 +82,12 @@ class Mixture:
             needed.append(min(totals, default=None))
         return needed[self._root]
 
+    def position_of(self, member: int, turn: int) -> int:
+        """Return the position at which a member with a share is drawn after so many times."""
+        draws = self.draws_until([turn + 1 if n == member else None for n in range(self._members)])
+        assert draws is not None
+        return draws - 1
+
     def locate(self, positions: Ints) -> tuple[Ints, Ints]:
         """Return the member drawn at each position, and how often it was drawn before."""
         members = np.full(len(positions), self._root)
@@ -102,6 +108,24 @@ class Mixture:
     @cached_property
     def _table(self) -> Ints:
         return np.array(self._nodes, np.int64).T.copy()
+
+
+class Concatenation:
+    """In place of a `Mixture`, for members that are read one after another, each to its size."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._sizes = np.array(sizes, np.int64)
+        self._starts = np.cumsum(self._sizes) - self._sizes
+
+    def counts(self, draws: int) -> list[int]:
+        return list((draws - self._starts).clip(0, self._sizes).tolist())
+
+    def position_of(self, member: int, turn: int) -> int:
+        return int(self._starts[member]) + turn
+
+    def locate(self, positions: Ints) -> tuple[Ints, Ints]:
+        members = np.searchsorted(self._starts, positions, "right") - 1
+        return members, positions - self._starts[members]
 
 
 def _divide(a: Ints, b: Ints, c: Ints, divisor: Ints) -> tuple[Ints, Ints]:

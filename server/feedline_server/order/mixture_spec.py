@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from operator import add
+
+from feedline_server.order.shuffle import derive_key
 
 STREAMED = 1 << 62
 """In place of a streamed source's size: its draws are only numbered. See `ShardShuffle`."""
@@ -12,31 +15,80 @@ MOST_INCREMENTS = 1000
 
 
 @dataclass(frozen=True)
+class Partition:
+    """The files that a source began with, or those of one append."""
+
+    fingerprint: str
+    sizes: tuple[int, ...]
+    tokens: int = 0
+
+
+@dataclass(frozen=True)
 class Source:
     """One dataset, as far as order is concerned."""
 
     name: str
     fingerprint: str
+    """That of the files which it began with."""
     sizes: tuple[int, ...]
-    """Its samples in each bucket. A job without buckets has one."""
+    """Its samples in each bucket, with those appended. A job without buckets has one."""
     max_epochs: float | None = None
+    tokens: int = 0
+    parent: str | None = None
+    """The source that `expand` made it from."""
+    first_name: str | None = None
+    """The name under which its data came, if `expand` has given it another since."""
+    grown: tuple[Partition, ...] = ()
+    """Its partitions, once it has more than one."""
 
     @property
     def key(self) -> str:
         """What its position is kept under, so that data swapped out and back goes on."""
-        return f"{self.fingerprint}:{self.name}"
+        return f"{self.fingerprint}:{self.shuffle_name}"
+
+    @property
+    def shuffle_name(self) -> str:
+        """The name that seeds its shuffle, which has to stay with its position."""
+        return self.first_name or self.name
+
+    @property
+    def family(self) -> str:
+        """The name that its exclusions are kept under, which outlasts the names of parts."""
+        return self.parent or self.name
+
+    @property
+    def partitions(self) -> tuple[Partition, ...]:
+        """Its data, in the order of arrival."""
+        return self.grown or (Partition(self.fingerprint, self.sizes, self.tokens),)
 
     @property
     def is_streamed(self) -> bool:
         """Whether its size is found out as it is read."""
         return self.sizes == (STREAMED,)
 
+    def shuffle_key(self, seed: int, bucket: int) -> int:
+        """Return the key of its shuffle in a bucket, for `scramble` with an epoch."""
+        return derive_key("shuffle", seed, bucket, self.shuffle_name)
+
+    def describe(self) -> dict[str, object]:
+        """Return its part of a change's digest."""
+        names = "name", "fingerprint", "sizes", "max_epochs"
+        return {n: getattr(self, n) for n in (*names, *(["first_name"] if self.first_name else []))}
+
     def limit(self, bucket: int, totals: Mapping[str, int]) -> int | None:
-        """Count the draws that it may give from a bucket. See `OrderConfig` for the totals."""
+        """Count the draws that it may give from a bucket, if it has been left as it came."""
         size = totals.get(self.fingerprint) if self.is_streamed else self.sizes[bucket]
         if self.max_epochs is None or size is None:
             return None
         return int(Fraction(str(self.max_epochs)) * size)
+
+    def extended(self, more: Partition) -> "Source":
+        """Return it with one more partition, unless it has that data."""
+        if any(each.fingerprint == more.fingerprint for each in self.partitions):
+            return self
+        sizes = self.sizes if self.is_streamed else tuple(map(add, self.sizes, more.sizes))
+        tokens, grown = self.tokens + more.tokens, (*self.partitions, more)
+        return replace(self, sizes=sizes, tokens=tokens, grown=grown)
 
 
 @dataclass(frozen=True)
@@ -51,6 +103,13 @@ class Change:
     removed: tuple[str, ...] = ()
     ramp_steps: int = 0
     skip_steps: int = 0
+    keeps_ramp: bool = False
+    """Whether a running ramp goes on. Only for a change without weights."""
+    appended: Mapping[str, Partition] = field(default_factory=dict)
+    excluded: tuple[str, ...] = ()
+    """The families that lose records. The `Catalog` knows which, by the digest."""
+    batch_size: int | None = None
+    seq_len: int | None = None
 
 
 @dataclass(frozen=True)
@@ -82,7 +141,7 @@ class MixtureSpec:
             return self.weights
         done = (step - ramp.step) // ramp.increment * ramp.increment / ramp.length
         return {
-            name: ramp.origin[name] * (1 - done) + weight * done
+            name: ramp.origin.get(name, 0.0) * (1 - done) + weight * done
             for name, weight in self.weights.items()
         }
 
@@ -95,16 +154,27 @@ class MixtureSpec:
         return ramp.step + min(increments * ramp.increment, ramp.length)
 
     def apply(self, change: Change) -> "MixtureSpec":
-        """Return the mixture after a change, which stops a running ramp where it is.
+        """Return the mixture after a change.
 
         A change may have been written before an earlier one removed a source. It then passes over
         that source.
         """
+        return self.rearranged(change).extended(change.appended)
+
+    def extended(self, appended: Mapping[str, Partition]) -> "MixtureSpec":
+        """Return the mixture with more data in some of its sources."""
+        grown = {n: self.sources[n].extended(appended[n]) for n in appended if n in self.sources}
+        return replace(self, sources=self.sources | grown) if grown else self
+
+    def rearranged(self, change: Change) -> "MixtureSpec":
+        """Return the mixture with a change's sources and weights. A ramp stops where it is."""
         if not (change.weights or change.added or change.swapped or change.removed):
             return self
         sources = {name: kept for name, kept in self.sources.items() if name not in change.removed}
         sources |= {source.name: source for source in change.swapped if source.name in sources}
         sources |= {source.name: source for source in change.added}
+        if change.keeps_ramp:
+            return MixtureSpec(sources, {n: self.weights.get(n, 0.0) for n in sources}, self.ramp)
         current = self.weights_at(change.step)
         before = {name: current.get(name, 0.0) for name in sources}
         after = {name: change.weights.get(name, weight) for name, weight in before.items()}

@@ -1,33 +1,21 @@
 """A range of steps over which the sources and their weights stay the same."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline_server.order.arrays import groups
 from feedline_server.order.bounded_mixture import BoundedMixture
-from feedline_server.order.mixture_spec import STREAMED
+from feedline_server.order.catalog import OrderConfig
+from feedline_server.order.draws.source_order import SourceOrder
+from feedline_server.order.mixture_spec import STREAMED, Source
 from feedline_server.order.sampler_state import SamplerState
 from feedline_server.order.shuffle import Ints, Words, derive_key, permute, scramble
-
-
-@dataclass(frozen=True)
-class OrderConfig:
-    """The settings of a job that shape its order."""
-
-    rows: tuple[int, ...]
-    """The batch size of each bucket. A job without buckets has one."""
-    seed: int = 0
-    shuffle: bool = True
-    stop_when_exhausted: bool = False
-    totals: Mapping[str, int] = field(default_factory=dict)
-    """By fingerprint, the sizes of streamed sources. Until its size is known a source cannot run
-    out, which gives the right steps as long as they draw less than has been counted.
-    """
 
 
 class Draws(NamedTuple):
@@ -38,7 +26,9 @@ class Draws(NamedTuple):
     source: Ints
     """For each row, an index into the phase's sources."""
     sample: Ints
+    """Its number in its partition. A streamed source or a token stream only numbers its draws."""
     epoch: Ints
+    partition: Ints
     valid: NDArray[np.bool_] | None = None
     """In an evaluation, False for the rows that only fill a step."""
 
@@ -56,14 +46,15 @@ class Phase:
         self.config, self.state = config, state
         self.sources = [source for _, source in sorted(state.roster.sources.items())]
         self.weights = state.roster.weights_at(state.step)
-        self._buckets = [self._mixture_of(bucket) for bucket in range(len(config.rows))]
-        quotas = [_steps_in(*bucket) for bucket in zip(self._buckets, config.rows, strict=True)]
+        self.rows = (state.batch_size,) if state.batch_size else config.rows
+        self._buckets = [self._mixture_of(bucket) for bucket in range(len(self.rows))]
+        quotas = [_steps_in(*bucket) for bucket in zip(self._buckets, self.rows, strict=True)]
         self._open = [
             mixture for mixture, quota in zip(self._buckets, quotas, strict=True) if quota != 0
         ]
         paces = [
             math.fsum(mixture.weights) / rows
-            for mixture, rows in zip(self._buckets, config.rows, strict=True)
+            for mixture, rows in zip(self._buckets, self.rows, strict=True)
         ]
         zeros = [0] * len(paces)
         self._picker = BoundedMixture(paces, zeros, state.bucket_debts or zeros, quotas)
@@ -99,34 +90,60 @@ class Phase:
         picker = self._picker.after(step - self.state.step)
         mixtures = [
             mixture.after(steps * rows)
-            for mixture, steps, rows in zip(
-                self._buckets, picker.drawn, self.config.rows, strict=True
-            )
+            for mixture, steps, rows in zip(self._buckets, picker.drawn, self.rows, strict=True)
         ]
         drawn, debts = dict(self.state.drawn), {}
         for member, source in enumerate(self.sources):
             drawn[source.key] = [mixture.drawn[member] for mixture in mixtures]
             debts[source.name] = [mixture.debts[member] for mixture in mixtures]
-        return replace(self.state, step=step, drawn=drawn, debts=debts, bucket_debts=picker.debts)
+        steps = list(map(sum, zip_longest(self.state.bucket_steps, picker.drawn, fillvalue=0)))
+        return replace(
+            self.state,
+            step=step,
+            drawn=drawn,
+            debts=debts,
+            bucket_debts=picker.debts,
+            bucket_steps=steps,
+        )
 
     def draws(self, steps: range, rank: int = 0, world_size: int = 1) -> Draws:
         """Return one rank's rows of some steps of this phase, at a cost of those rows alone."""
         numbers = np.arange(steps.start, steps.stop)
         buckets, turns = self._picker.locate(numbers - self.state.step)
-        rows = np.array(self.config.rows)[buckets] // world_size
-        draws = Draws(rows, *np.empty((3, rows.sum()), np.int64))
+        rows = np.array(self.rows)[buckets] // world_size
+        draws = Draws(rows, *np.empty((4, rows.sum()), np.int64))
         for bucket in np.unique(buckets).tolist():
             chosen = buckets == bucket
             slots = self._slots(bucket, numbers[chosen], rank, world_size)
-            positions = turns[chosen, None] * self.config.rows[bucket] + slots
+            positions = turns[chosen, None] * self.rows[bucket] + slots
             where = slice(None) if chosen.all() else np.repeat(chosen, rows)
-            found = self._samples(bucket, positions.ravel())
-            draws.source[where], draws.sample[where], draws.epoch[where] = found
+            members, *found = self._samples(bucket, positions.ravel())
+            draws.source[where] = members
+            draws.sample[where], draws.epoch[where], draws.partition[where] = found
         return draws
+
+    def order_of(self, source: Source, bucket: int = 0) -> SourceOrder:
+        """Return what a source's draws give from this phase's start on."""
+        return SourceOrder.of(self.config, self.state, source, bucket)
+
+    def limit(self, source: Source, bucket: int = 0) -> int | None:
+        """Count the draws after which a source has run out in a bucket, if it does."""
+        if source.key in self.state.positions and not source.is_streamed:
+            return self.order_of(source, bucket).limit
+        return source.limit(bucket, self.config.totals)
+
+    def place_of(self, member: int, bucket: int, draw: int) -> tuple[int, int]:
+        """Return the step and the row that make a source's draw, were this phase to go on."""
+        mixture = self._buckets[bucket]
+        turn, slot = divmod(mixture.position_of(member, draw), self.rows[bucket])
+        step = self.state.step + self._picker.position_of(bucket, turn)
+        return step, (slot - int(self._slots(bucket, np.array([step]), 0, 1).flat[0])) % self.rows[
+            bucket
+        ]
 
     def _slots(self, bucket: int, steps: Ints, rank: int, world_size: int) -> Ints:
         """Place a rank's rows in each step, rotated so that no rank is tied to one source."""
-        rows = self.config.rows[bucket]
+        rows = self.rows[bucket]
         slots = np.arange(rank * rows // world_size, (rank + 1) * rows // world_size)
         if np.count_nonzero(self._buckets[bucket].shares) == 1:
             return slots
@@ -134,26 +151,46 @@ class Phase:
         offsets = (scramble(key, steps) % np.uint64(rows)).astype(np.int64)
         return (offsets[:, None] + slots) % rows
 
-    def _samples(self, bucket: int, positions: Ints) -> tuple[Ints, Ints, Ints]:
+    def _samples(self, bucket: int, positions: Ints) -> tuple[Ints, ...]:
+        """Return each position's source, sample, epoch and partition."""
         members, turns = self._buckets[bucket].locate(positions)
+        found = np.zeros((3, len(members)), np.int64)
+        has_own = self._has_own_order[members]
+        plain = np.flatnonzero(~has_own) if has_own.any() else slice(None)
+        found[:2, plain] = self._plain_samples(bucket, members[plain], turns[plain])
+        own = np.flatnonzero(has_own)
+        for member, places in groups(members[own]):
+            order = self.order_of(self.sources[member], bucket)
+            found[:, own[places]] = order.samples(turns[own[places]])
+        return members, *found
+
+    def _plain_samples(self, bucket: int, members: Ints, turns: Ints) -> tuple[Ints, Ints]:
+        """What `SourceOrder` gives for sources that are as they came, for all of them at once."""
         sizes = self._sizes[members, bucket]
         epochs, places = np.divmod(turns, sizes)
         if self.config.shuffle:
             shuffled = permute(places, sizes, scramble(self._keys[members, bucket], epochs))
             places = np.where(sizes == STREAMED, places, shuffled)
         # A source's samples are numbered bucket by bucket.
-        return members, places + self._sizes[:, :bucket].sum(axis=1)[members], epochs
+        return places + self._sizes[:, :bucket].sum(axis=1)[members], epochs
 
     def _mixture_of(self, bucket: int) -> BoundedMixture:
-        state, zeros = self.state, [0] * len(self.config.rows)
+        state, zeros = self.state, [0] * len(self.rows)
         left = state.debts.keys() - state.roster.sources.keys()
         return BoundedMixture(
-            [self.weights[s.name] * (s.sizes[bucket] / sum(s.sizes)) for s in self.sources],
+            [self.weights[s.name] * self._part_in(s, bucket) for s in self.sources],
             [state.drawn.get(source.key, zeros)[bucket] for source in self.sources],
             [state.debts.get(source.name, zeros)[bucket] for source in self.sources],
-            [source.limit(bucket, self.config.totals) for source in self.sources],
+            [self.limit(source, bucket) for source in self.sources],
             orphaned_debt=sum(state.debts[name][bucket] for name in left),
         )
+
+    def _part_in(self, source: Source, bucket: int) -> float:
+        """The part of a source's samples that lies in a bucket."""
+        sizes = source.sizes
+        if sizes[1:] and source.family in self.state.exclusions:
+            sizes = tuple(self.order_of(source, each).size for each in range(len(sizes)))
+        return sizes[bucket] / (sum(sizes) or 1)
 
     def _one_is_exhausted(self) -> bool:
         return any(
@@ -164,13 +201,20 @@ class Phase:
         )
 
     @cached_property
+    def _has_own_order(self) -> NDArray[np.bool_]:
+        positions, is_repacked = self.state.positions, bool(self.config.seq_len)
+        return np.array(
+            [(is_repacked or s.key in positions) and not s.is_streamed for s in self.sources]
+        )
+
+    @cached_property
     def _sizes(self) -> Ints:
         return np.array([source.sizes for source in self.sources], np.int64)
 
     @cached_property
     def _keys(self) -> Words:
-        seed, buckets = self.config.seed, range(len(self.config.rows))
-        keys = [[derive_key("shuffle", seed, b, s.name) for b in buckets] for s in self.sources]
+        seed, buckets = self.config.seed, range(len(self.rows))
+        keys = [[source.shuffle_key(seed, b) for b in buckets] for source in self.sources]
         return np.array(keys, np.uint64)
 
 

@@ -6,6 +6,7 @@ time and memory, with integer arithmetic alone.
 """
 
 import hashlib
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Words = NDArray[np.uint64]
+_Network = Callable[[Words, Words, Words], Words]
 
 _ROUNDS = 6
 _HALF = np.uint64(32)
@@ -33,32 +35,64 @@ def scramble(keys: Words, numbers: Ints) -> Words:
 
 
 def permute(indices: Ints, sizes: Ints, keys: Words) -> Ints:
-    """Return where each index lands in its own permutation of `range(size)`."""
+    """Return where each index lands in its own permutation of `range(size)`.
+
+    One size or one key may stand for all.
+    """
+    return _walk(_feistel, indices, sizes, keys)
+
+
+def unpermute(places: Ints, sizes: Ints, keys: Words) -> Ints:
+    """Return the index that `permute` takes to each place."""
+    return _walk(_inverse_feistel, places, sizes, keys)
+
+
+def _walk(network: _Network, indices: Ints, sizes: Ints, keys: Words) -> Ints:
+    """The network's domain is a little larger than the size: walk the cycle until it comes back."""
     limits = sizes.astype(np.uint64)
-    places = _feistel(indices.astype(np.uint64), limits, keys)
-    # The network's domain is a little larger than the size: walk the cycle until it comes back.
+    places = network(indices.astype(np.uint64), limits, keys)
     outside = np.flatnonzero(places >= limits)
+    limits, keys = np.broadcast_to(limits, places.shape), np.broadcast_to(keys, places.shape)
     while outside.size:
-        places[outside] = _feistel(places[outside], limits[outside], keys[outside])
+        places[outside] = network(places[outside], limits[outside], keys[outside])
         outside = outside[places[outside] >= limits[outside]]
     return places.astype(np.int64)
 
 
 def _feistel(values: Words, sizes: Words, keys: Words) -> Words:
     """Permute a near-square grid that covers each size, by shifting rows and columns in turn."""
-    # IEEE 754 rounds a square root correctly, so every machine finds the same grid.
-    height = np.sqrt(sizes).astype(np.uint64) + np.uint64(1)
-    width = (sizes - np.uint64(1)) // height + np.uint64(1)
+    height, width = _grid(sizes)
     row, column = np.divmod(values, width)
-    for _ in range(_ROUNDS // 2):
-        keys = keys * _MULTIPLIERS[0] + _STRIDE
-        row = _shift(row, _mix(column ^ keys), height)
-        column = _shift(column, _mix(row ^ ~keys), width)
+    for key in _round_keys(keys):
+        row = _wrap(row + _below(_mix(column ^ key), height), height)
+        column = _wrap(column + _below(_mix(row ^ ~key), width), width)
     return row * width + column
 
 
-def _shift(values: Words, noise: Words, modulus: Words) -> Words:
-    total = values + ((noise >> _HALF) * modulus >> _HALF)
+def _inverse_feistel(values: Words, sizes: Words, keys: Words) -> Words:
+    height, width = _grid(sizes)
+    row, column = np.divmod(values, width)
+    for key in reversed(_round_keys(keys)):
+        column = _wrap(column + width - _below(_mix(row ^ ~key), width), width)
+        row = _wrap(row + height - _below(_mix(column ^ key), height), height)
+    return row * width + column
+
+
+def _grid(sizes: Words) -> tuple[Words, Words]:
+    # IEEE 754 rounds a square root correctly, so every machine finds the same grid.
+    height = np.sqrt(sizes).astype(np.uint64) + np.uint64(1)
+    return height, (sizes - np.uint64(1)) // height + np.uint64(1)
+
+
+def _round_keys(keys: Words) -> list[Words]:
+    return [keys := keys * _MULTIPLIERS[0] + _STRIDE for _ in range(_ROUNDS // 2)]
+
+
+def _below(noise: Words, modulus: Words) -> Words:
+    return (noise >> _HALF) * modulus >> _HALF
+
+
+def _wrap(total: Words, modulus: Words) -> Words:
     return np.minimum(total, total - modulus)  # The subtraction wraps around unless it is due.
 
 

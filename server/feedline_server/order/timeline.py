@@ -4,14 +4,16 @@ import hashlib
 import threading
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress, count
-from operator import attrgetter, is_not
+from operator import attrgetter, is_not, mul
 from typing import NamedTuple, Protocol
 
+from feedline_server.order.catalog import OrderConfig
+from feedline_server.order.draws.source_order import drop_appended, reposition
 from feedline_server.order.mixture_spec import Change, MixtureSpec
-from feedline_server.order.phase import OrderConfig, Phase
+from feedline_server.order.phase import Phase
 from feedline_server.order.sampler_state import SamplerState
 
 FOREVER = 1 << 62
@@ -87,7 +89,9 @@ class Timeline:
             while (following := self._following(position, step)) is not None:
                 walked += 1
                 if following.applied > position.applied and (
-                    following.applied % _SNAPSHOT_SPACING == 0 or walked > _SNAPSHOT_SPACING
+                    following.applied % _SNAPSHOT_SPACING == 0
+                    or walked > _SNAPSHOT_SPACING
+                    or self.changes[position.applied].excluded  # Which has to read data.
                 ):
                     self._snapshots[self._histories[following.applied]] = following.phase.state
                     walked = 0
@@ -105,6 +109,22 @@ class Timeline:
         """Return the next step that has a change or belongs to another phase."""
         upcoming = self._step_of(bisect_right(self.changes, step, key=_step))
         return min(upcoming, self.phase_at(step).stop or FOREVER)
+
+    def steps_for(self, widths: Sequence[int], tokens: int) -> int:
+        """Count the steps that reach so many tokens, given the length of each bucket's rows."""
+        sizes = [rows * width for rows, width in zip(self.config.rows, widths, strict=True)]
+        least, most = (-(-tokens // size) for size in (max(sizes), min(sizes)))
+
+        def served(step: int) -> int:
+            return sum(map(mul, self.state_at(step).bucket_steps, sizes))
+
+        return bisect_left(range(most), tokens, least, key=served)
+
+    def phases(self) -> Iterator[tuple[Phase, range]]:
+        """Yield each phase with its steps, from step 0 until the data ends."""
+        step = 0
+        while step < FOREVER and not (phase := self.phase_at(step)).ended:
+            yield phase, range(step, step := self.steady_until(step))
 
     def _nearest(self, step: int) -> _Position:
         """Find where to start walking to a step."""
@@ -134,7 +154,23 @@ class Timeline:
         return _Position(applied, Phase(self.config, state))
 
     def _apply(self, state: SamplerState, change: Change) -> SamplerState:
-        state = replace(state, roster=state.roster.apply(change))
+        exclusions = {f: (*state.exclusions.get(f, ()), change.digest) for f in change.excluded}
+        state = replace(
+            drop_appended(
+                self.config,
+                state,
+                [*change.removed, *(s.name for s in (*change.swapped, *change.added))],
+            ),
+            roster=state.roster.rearranged(change),
+            batch_size=change.batch_size or state.batch_size,
+            seq_len=change.seq_len or state.seq_len,
+            exclusions=state.exclusions | exclusions,
+        )
+        if change.added or change.swapped or change.excluded or change.seq_len:
+            state = reposition(self.config, state, state.roster.sources)
+        if change.appended:
+            state = replace(state, roster=state.roster.extended(change.appended))
+            state = reposition(self.config, state, change.appended)
         return self._skip(state, change.skip_steps) if change.skip_steps else state
 
     def _skip(self, state: SamplerState, steps: int) -> SamplerState:
@@ -147,7 +183,13 @@ class Timeline:
             key: state.discarded.get(key, 0) + sum(drawn) - sum(state.drawn.get(key, ()))
             for key, drawn in ahead.drawn.items()
         }
-        return replace(ahead, step=state.step, roster=state.roster, discarded=discarded)
+        return replace(
+            state,
+            drawn=ahead.drawn,
+            debts=ahead.debts,
+            bucket_debts=ahead.bucket_debts,
+            discarded=discarded,
+        )
 
     def _step_of(self, index: int) -> int:
         return self.changes[index].step if index < len(self.changes) else FOREVER

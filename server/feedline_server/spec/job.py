@@ -14,7 +14,7 @@ from pydantic import (
 from feedline_server.errors import Invalid
 from feedline_server.limits import MAX_SOURCES, MAX_STEP_TOKENS
 from feedline_server.spec.base import StrictModel, as_written
-from feedline_server.spec.samples import SampleSpec
+from feedline_server.spec.samples import Length, SampleSpec
 from feedline_server.spec.source import SourceSpec, Weight
 from feedline_server.util.text import quote_names
 
@@ -53,6 +53,13 @@ PositiveInt = Annotated[int, Field(ge=1, le=MAX_STEP)]
 Weights = Annotated[dict[SourceName, Weight], _Few]
 
 
+class RecordPlace(StrictModel):
+    """A record of a file, counted from 0."""
+
+    file: str
+    row: Annotated[int, Field(ge=0, lt=1 << 62)]
+
+
 class ChangeSpec(StrictModel):
     """A change as it is asked for. All its parts apply together."""
 
@@ -62,6 +69,12 @@ class ChangeSpec(StrictModel):
     steps_per_epoch: PositiveInt | Literal["auto"] | None = None
     skip_steps: Step = 0
     ramp_steps: Step = 0
+    batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] | None = None
+    seq_len: Length | None = None
+    append: Annotated[dict[SourceName, str | tuple[str, ...]], _Few] = Field(default_factory=dict)
+    exclude: Annotated[dict[SourceName, tuple[RecordPlace, ...]], _Few] = Field(
+        default_factory=dict
+    )
     step: Step | None = None
     drop_later: bool = False
     note: Annotated[str, Field(max_length=2000)] | None = None
@@ -93,6 +106,7 @@ class JobSpec(SampleSpec):
     temperature: Annotated[float, Field(gt=0)] = 1.0
     steps: PositiveInt | None = None
     epochs: PositiveInt | None = None
+    tokens: PositiveInt | None = None
     steps_per_epoch: PositiveInt | None = None
     on_exhausted: Literal["drop", "stop"] = "drop"
     schedule: tuple[ChangeSpec, ...] = ()

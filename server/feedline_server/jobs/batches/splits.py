@@ -74,7 +74,7 @@ class EvalSplit:
         return Epoch(0, 0, self._order.steps)
 
     def samples(self, source: Source) -> Dataset:
-        return self._plan.open(source.key, self._manifests[source.name])
+        return self._plan.catalog.open(source.name, self._manifests[source.name])
 
 
 def _held_out(plan: Plan, names: Sequence[str] | None) -> dict[str, SourceManifest]:

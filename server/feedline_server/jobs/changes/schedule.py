@@ -6,7 +6,6 @@ function runs inside `Job.transact`, and may run again if another replica wrote 
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 from feedline_server.data import SourceManifest
@@ -166,11 +165,28 @@ def resolve(
         removed=sorted(removed),
         warnings=(*change.warnings, *data_warnings(manifests)),
     )
-    if change.weights or change.members or change.removed or spec.skip_steps:
-        sources = {name: asdict(member.as_source(name)) for name, member in change.members.items()}
-        effect = step, change.weights, sources, change.added, change.removed
-        return change.revised(digest=json_hash([*effect, spec.ramp_steps, spec.skip_steps]))
-    return change
+    return change.revised(digest=_digest(change))
+
+
+def _digest(change: ChangeEvent) -> str | None:
+    """Hash what a change does to the batches. What the first release lacked enters only if set."""
+    order = change.order_change
+    newer = {
+        "keeps_ramp": order.keeps_ramp,
+        "batch_size": order.batch_size,
+        "seq_len": order.seq_len,
+        "appended": {name: more.fingerprint for name, more in order.appended.items()},
+        "excluded": {
+            family: sorted((each.hash or each.shard, each.rows) for each in files)
+            for family, files in change.excluded.items()
+        },
+    }
+    newer = {key: value for key, value in newer.items() if value}
+    if not (change.weights or change.members or change.removed or order.skip_steps or newer):
+        return None
+    sources = {name: member.as_source(name).describe() for name, member in change.members.items()}
+    effect = order.step, change.weights, sources, change.added, change.removed
+    return json_hash([*effect, order.ramp_steps, order.skip_steps, *([newer] if newer else [])])
 
 
 def find(snapshot: JobSnapshot, change_id: int) -> ChangeEvent:

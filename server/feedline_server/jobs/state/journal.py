@@ -24,11 +24,23 @@ class MixtureSource(BaseModel):
 
     pin: SourceManifest
     max_epochs: float | None = None
+    first_name: str | None = None
+    """The name under which this data came, if `expand` has given it another."""
 
     def as_source(self, name: str) -> Source:
         """Return what order needs to know of it."""
         sizes = (STREAMED,) if self.pin.stream else self.pin.sizes
-        return Source(name, self.pin.fingerprint, sizes, self.max_epochs)
+        pin, limit = self.pin, self.max_epochs
+        return Source(name, pin.fingerprint, sizes, limit, pin.tokens, pin.parent, self.first_name)
+
+
+class ExcludedRows(BaseModel):
+    """Records that are never served again, in any file of this content."""
+
+    shard: str
+    hash: str | None = None
+    """Files that the first release prepared have none, and are known by their shard."""
+    rows: tuple[int, ...]
 
 
 def mixture_sources(
@@ -119,6 +131,13 @@ class ChangeEvent(BaseModel):
     members: dict[str, MixtureSource] = Field(default_factory=dict)
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
+    keeps_ramp: bool = False
+    appended: dict[str, MixtureSource] = Field(default_factory=dict)
+    """By source, the files that join it."""
+    excluded: dict[str, tuple[ExcludedRows, ...]] = Field(default_factory=dict)
+    """By family: a source's name as it was written, before any `expand`."""
+    pass_size: int | None = None
+    """See `Rescheduling`."""
     digest: str | None = None
     """A hash of what it does to the batches; None if it leaves them alone."""
 
@@ -135,13 +154,19 @@ class ChangeEvent(BaseModel):
             removed=self.removed,
             ramp_steps=self.request.get("ramp_steps", 0),
             skip_steps=self.request.get("skip_steps", 0),
+            keeps_ramp=self.keeps_ramp,
+            appended={n: more.as_source(n).partitions[0] for n, more in self.appended.items()},
+            excluded=tuple(self.excluded),
+            batch_size=self.request.get("batch_size"),
+            seq_len=self.request.get("seq_len"),
         )
 
     @cached_property
     def rescheduling(self) -> Rescheduling | None:
         """What a scheduled change does to the job's epochs and end."""
-        times = self.request.get("steps"), self.request.get("steps_per_epoch")
-        return None if times == (None, None) else Rescheduling(self.step or 0, *times)
+        keys = "steps", "steps_per_epoch", "batch_size", "seq_len"
+        asked = {key: self.request[key] for key in keys if key in self.request}
+        return Rescheduling(self.step or 0, pass_size=self.pass_size, **asked) if asked else None
 
     def revised(self, **fields: Any) -> "ChangeEvent":
         """Return a copy with some fields replaced."""

@@ -8,6 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 from feedline_server.order import SamplerState
 from feedline_server.util.files import write_atomically
 
+SNAPSHOT_FORMAT = 2
+"""Part of their folder's name, so that no release reads the states of another."""
 _ledgers = TypeAdapter(SamplerState)
 
 

@@ -1,30 +1,47 @@
 """One version of a prepared job: its order, its epochs and its data, joined."""
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 
-from feedline_server.data import Cache, Dataset, SourceManifest, open_dataset
+from feedline_server.data import Cache, Dataset, SourceManifest
 from feedline_server.data.prepare.repair import Repair
 from feedline_server.errors import Conflict, Stale
 from feedline_server.jobs.state.checkpoints import Identity, Position
 from feedline_server.jobs.state.journal import Journal
-from feedline_server.jobs.state.sampler_snapshots import SamplerSnapshots
+from feedline_server.jobs.state.plan.catalog import DataCatalog, cuts_streams
+from feedline_server.jobs.state.plan.sampler_snapshots import SNAPSHOT_FORMAT, SamplerSnapshots
 from feedline_server.jobs.state.warnings import journal_warnings
 from feedline_server.order import (
     FOREVER,
     ORDERS,
     Epoch,
     EpochSchedule,
+    MixtureSpec,
     OrderConfig,
     Phase,
+    Shape,
     ShardShuffle,
     Source,
     Timeline,
     derive_key,
 )
-from feedline_server.spec.job import MAX_DRAWS, MAX_STEP
+from feedline_server.order.shuffle import Ints
+from feedline_server.spec.job import MAX_DRAWS, MAX_STEP, JobSpec
 from feedline_server.util.hashing import json_hash
 
 _MOST_UNSEEN = 8
+
+
+def pass_size(spec: JobSpec, mixture: MixtureSpec) -> int | None:
+    """Return the size of a pass through some sources, for `EpochSchedule`, if it can have one."""
+    sources = mixture.sources.values()
+    if spec.traits.has_buckets or any(source.is_streamed for source in sources):
+        return None
+    if cuts_streams(spec):
+        return sum(source.tokens for source in sources)
+    return sum(source.sizes[0] for source in sources) * (spec.seq_len or 1)
 
 
 class Plan:
@@ -48,7 +65,8 @@ class Plan:
         self.order = ORDERS[journal.created.order]
         self.seed = derive_key("readers", spec.seed)
         self.identity: Identity = earlier.identity if earlier else Identity(spec, prepared)
-        self._opened: dict[str, Dataset] = earlier._opened if earlier else {}
+        self.catalog: DataCatalog = earlier.catalog if earlier else DataCatalog(cache, prepared)
+        self.catalog.add(journal.log)
         self.repair: Repair = earlier.repair if earlier else Repair()
         self._windows: dict[str, ShardShuffle] = {}
         totals = self._totals()
@@ -57,17 +75,41 @@ class Plan:
         self.timeline: Timeline = timeline.with_changes(
             [e.order_change for e in journal.log if e.digest]
         )
-        self.epoch_schedule = EpochSchedule(
+        self._reschedulings = [change.rescheduling for change in journal.log if change.rescheduling]
+        reshapings = [change for change in self._reschedulings if change.reshapes]
+        first = Shape(0, prepared.rows, spec.seq_len)
+        self._shapes = list(accumulate(reshapings, Shape.after, initial=first))
+
+    @cached_property
+    def epoch_schedule(self) -> EpochSchedule:
+        """The job's epochs and its planned end."""
+        spec, prepared = self.journal.spec, self.prepared
+        steps, tokens = spec.steps, spec.tokens
+        if tokens and (buckets := self.batch_schema.buckets):
+            steps, tokens = self.timeline.steps_for([limit for limit, _ in buckets], tokens), None
+        return EpochSchedule(
             prepared.steps_per_epoch or FOREVER,
-            spec.steps,
+            steps,
             spec.epochs,
-            [change.rescheduling for change in journal.log if change.rescheduling],
+            self._reschedulings,
+            shape=self._shapes[0],
+            pass_size=None if spec.steps_per_epoch else pass_size(spec, prepared.mixture()),
+            tokens=tokens,
         )
+
+    def shapes_from(self, step: int) -> list[Shape]:
+        """Return the shape of a step, and each one after it."""
+        later = self._shapes[bisect_right(self._shapes, step, key=lambda shape: shape.step) - 1 :]
+        return list({shape.step: shape for shape in later}.values())
+
+    def seq_len_at(self, step: int) -> int | None:
+        """Return the length of a step's rows."""
+        return self.shapes_from(step)[0].seq_len
 
     @property
     def last_step(self) -> int:
         """The highest step that can be asked for."""
-        return min(MAX_STEP, MAX_DRAWS // max(self.rows))
+        return min(MAX_STEP, MAX_DRAWS // max(max(shape.rows) for shape in self._shapes))
 
     def end_by(self, step: int = FOREVER) -> int | None:
         """Return where the job ends, if that is no later than a step."""
@@ -125,18 +167,22 @@ class Plan:
         return journal_warnings(self.journal)
 
     def manifest(self, source: Source) -> SourceManifest:
-        """Return what is stored about a source."""
-        return self._manifests[source.key]
+        """Return what is stored about the files that a source began with."""
+        return self.catalog.manifest(source.name, source.fingerprint)
 
-    def samples(self, source: Source) -> Dataset:
-        """Return a source's data."""
-        return self.open(source.key, self.manifest(source))
+    def manifests(self, source: Source) -> list[SourceManifest]:
+        """Return what is stored about each of a source's partitions."""
+        return [self.catalog.manifest(source.name, each.fingerprint) for each in source.partitions]
 
-    def open(self, key: str, manifest: SourceManifest) -> Dataset:
-        """Return a manifest's dataset, opened once for all the job's plans."""
-        if key not in self._opened:
-            self._opened[key] = open_dataset(self.cache, self.batch_schema, manifest)
-        return self._opened[key]
+    def samples(self, source: Source, partition: int = 0) -> Dataset:
+        """Return the data of one of a source's partitions."""
+        return self.catalog.dataset(source.name, source.partitions[partition].fingerprint)
+
+    def excluded(self, source: Source, step: int) -> Sequence[Ints]:
+        """Return the records of each of a source's partitions that are excluded at a step."""
+        exclusions = self.sampler_at(step).state.exclusions.get(source.family, ())
+        fingerprints = tuple(partition.fingerprint for partition in source.partitions)
+        return self.catalog.excluded(source.name, fingerprints, exclusions)
 
     @cached_property
     def streamed(self) -> list[Source]:
@@ -151,7 +197,7 @@ class Plan:
             sizes = {number: count.samples for number, count in counts.items()}
             files = len(stream.files) if stream else 0
             windows = self.order.shard_shuffle(
-                spec.seed, source.name, files, sizes, shuffle=spec.shuffle
+                spec.seed, source.shuffle_name, files, sizes, shuffle=spec.shuffle
             )
             self._windows[source.key] = windows
         return self._windows[source.key]
@@ -161,10 +207,6 @@ class Plan:
         groups = [self.prepared.members, *(e.members for e in self.journal.log if e.members)]
         return [(m.as_source(name), m.pin) for group in groups for name, m in group.items()]
 
-    @cached_property
-    def _manifests(self) -> dict[str, SourceManifest]:
-        return {source.key: manifest for source, manifest in self._members}
-
     def _totals(self) -> dict[str, int]:
         """The sizes of the streamed sources that can run out, where they are known."""
         limited = [s for s in self.streamed if s.max_epochs] if self.journal.counts else []
@@ -173,8 +215,16 @@ class Plan:
     def _first_timeline(self, totals: dict[str, int]) -> Timeline:
         spec, prepared = self.journal.spec, self.prepared
         config = OrderConfig(
-            prepared.rows, spec.seed, spec.shuffle, spec.on_exhausted == "stop", totals
+            prepared.rows,
+            spec.seed,
+            spec.shuffle,
+            spec.on_exhausted == "stop",
+            totals,
+            seq_len=spec.seq_len if cuts_streams(spec) else None,
+            rebins=getattr(spec, "repack", False) and not cuts_streams(spec),
+            catalog=self.catalog,
         )
-        job = json_hash([self.journal.created.order, self.identity.text, prepared.weights, totals])
+        order = self.journal.created.order, SNAPSHOT_FORMAT
+        job = json_hash([*order, self.identity.text, prepared.weights, totals])
         snapshots = SamplerSnapshots(self.cache.root / "ledgers" / job)
         return self.order.timeline(config, prepared.mixture(), snapshots)

@@ -1,0 +1,140 @@
+"""A job's prepared data by name, and which of its records are excluded."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, cast
+
+import numpy as np
+
+from feedline_server.data import Cache, Dataset, SourceManifest, TokenDataset, open_dataset
+from feedline_server.jobs.state.journal import ChangeEvent, MixtureSource, Prepared
+from feedline_server.order import Binning
+from feedline_server.order.arrays import NONE
+from feedline_server.order.shuffle import Ints
+from feedline_server.spec.samples import SampleSpec
+
+_remembering = lru_cache(maxsize=64)
+
+
+def cuts_streams(spec: SampleSpec) -> bool:
+    """Tell whether a job's rows are cut from token streams."""
+    return getattr(spec, "repack", False) and spec.traits.cuts_across_rows
+
+
+class DataCatalog:
+    """Opens each dataset once for all of a job's plans, and is the order's `Catalog`.
+
+    What a fingerprint or a digest stands for never changes, so it only ever learns more. An
+    exclusion names rows of a file's content, and is looked up in whichever data has that file.
+    Threads may share it.
+    """
+
+    def __init__(self, cache: Cache, prepared: Prepared) -> None:
+        self._cache, self._batch_schema = cache, prepared.contract
+        self._manifests: dict[tuple[str, str], SourceManifest] = {}
+        self._opened: dict[tuple[str, str], Dataset] = {}
+        self._exclusions: dict[str, ChangeEvent] = {}
+        self._learn(prepared.members)
+        self._rows, self._excluded = (
+            _remembering(self._merge_rows),
+            _remembering(self._find_excluded),
+        )
+        self._emptied, self._rebinned = _remembering(self._find_emptied), _remembering(self._rebin)
+
+    def add(self, log: Iterable[ChangeEvent]) -> None:
+        """Learn of the data and the exclusions in a change log."""
+        for change in log:
+            if change.members or change.appended:
+                self._learn(change.members)
+                self._learn(change.appended)
+            if change.excluded and change.digest:
+                self._exclusions[change.digest] = change
+
+    def manifest(self, source: str, partition: str) -> SourceManifest:
+        """Return what is stored about one of a source's partitions."""
+        return self._manifests[source, partition]
+
+    def dataset(self, source: str, partition: str) -> Dataset:
+        """Return the data of one of a source's partitions."""
+        return self.open(source, self.manifest(source, partition))
+
+    def open(self, source: str, manifest: SourceManifest) -> Dataset:
+        """Return a manifest's dataset."""
+        if (key := (source, manifest.fingerprint)) not in self._opened:
+            self._opened[key] = open_dataset(self._cache, self._batch_schema, manifest)
+        return self._opened[key]
+
+    def pieces(self, source: str, partition: str) -> TokenDataset:
+        return cast(TokenDataset, self.dataset(source, partition))
+
+    def excluded(
+        self, source: str, partitions: tuple[str, ...], exclusions: tuple[str, ...]
+    ) -> Sequence[Ints]:
+        """Return, in order, the records that some exclusions take from each partition."""
+        return self._excluded(source, partitions, exclusions)
+
+    def arranged(self, source: str, partition: str, binning: Binning | None) -> Any:
+        """Return a partition's dataset or, given an epoch's own bins, its samples in those."""
+        if binning is None:
+            return self.dataset(source, partition)
+        (staying,) = self.excluded(source, (partition,), binning.exclusions)
+        return self._rebinned(source, partition, binning.key, staying.tobytes())
+
+    def emptied(
+        self,
+        source: str,
+        partitions: tuple[str, ...],
+        exclusions: tuple[str, ...],
+        binning: Binning | None = None,
+    ) -> Sequence[Ints]:
+        return self._emptied(source, partitions, exclusions, binning)
+
+    def _find_emptied(
+        self,
+        source: str,
+        partitions: tuple[str, ...],
+        exclusions: tuple[str, ...],
+        binning: Binning | None,
+    ) -> list[Ints]:
+        def emptied(partition: str, records: Ints) -> Ints:
+            data = self.arranged(source, partition, binning)
+            samples, counts = np.unique(data.samples_of(records)[1], return_counts=True)
+            shaping = self._batch_schema.shaping
+            is_shared = shaping.traits.shares_rows and not cuts_streams(shaping)
+            return samples[data.rows(samples).counts == counts] if is_shared else samples
+
+        excluded = zip(partitions, self.excluded(source, partitions, exclusions), strict=True)
+        return [emptied(name, records) if len(records) else NONE for name, records in excluded]
+
+    def _find_excluded(
+        self, source: str, partitions: tuple[str, ...], exclusions: tuple[str, ...]
+    ) -> list[Ints]:
+        rows = self._rows(self.manifest(source, partitions[0]).parent or source, exclusions)
+
+        def records(partition: str) -> Ints:
+            found = [
+                self.dataset(source, partition).records_at(number, rows[content])
+                for number, file in enumerate(self.manifest(source, partition).files)
+                for content in (file.hash, file.shard)
+                if content in rows
+            ]
+            return np.unique(np.concatenate(found)) if found else NONE
+
+        return [records(partition) if rows else NONE for partition in partitions]
+
+    def _merge_rows(self, family: str, exclusions: tuple[str, ...]) -> dict[str | None, Ints]:
+        """Return the excluded rows by a file's hash, and by its shard for want of one."""
+        rows: dict[str | None, list[int]] = defaultdict(list)
+        for digest in exclusions:
+            for file in self._exclusions[digest].excluded[family]:
+                for content in filter(None, (file.hash, file.shard)):
+                    rows[content] += file.rows
+        return {content: np.unique(each) for content, each in rows.items()}
+
+    def _rebin(self, source: str, partition: str, key: int, staying: bytes) -> Any:
+        return self.pieces(source, partition).rebinned(key, np.frombuffer(staying, np.int64))
+
+    def _learn(self, members: dict[str, MixtureSource]) -> None:
+        for name, member in members.items():
+            self._manifests[name, member.pin.fingerprint] = member.pin
