@@ -11,6 +11,7 @@ from feedline_server.jobs.admin.export_restore import Export
 from feedline_server.jobs.admin.operations import Operations
 from feedline_server.jobs.changes import schedule
 from feedline_server.jobs.status import reports
+from feedline_server.jobs.status.find import FindReport
 from feedline_server.jobs.status.inspect_step import StepReport
 from feedline_server.jobs.status.reports import ChangeReport, ChangeSummary, JobStatus
 from feedline_server.spec.base import StrictModel, parse
@@ -81,9 +82,23 @@ def job_routes(operations: Operations) -> APIRouter:
         operations.delete(job)
 
     @router.get("/{job}/steps/{step}")
-    def inspect_step(job: Job, step: Annotated[int, Path(ge=0)]) -> StepReport:
+    def inspect_step(
+        job: Job,
+        step: Annotated[int, Path(ge=0)],
+        *,
+        full: Annotated[bool, Query(description="Give each record's whole text.")] = False,
+        offset: Annotated[int, Query(ge=0, description="The first row to show.")] = 0,
+        limit: Annotated[int | None, Query(ge=1, description="The most rows to show.")] = None,
+    ) -> StepReport:
         """Show what is in a step, down to file and record. This moves nothing."""
-        return operations.inspect(job, step)
+        return operations.inspect(job, step, full=full, offset=offset, limit=limit)
+
+    @router.get("/{job}/find")
+    def find_record(
+        job: Job, source: str, file: str, row: Annotated[int, Query(ge=0, lt=1 << 62)]
+    ) -> FindReport:
+        """Show where a record has been served, and where it comes next."""
+        return operations.find(job, source, file, row)
 
     return router
 

@@ -25,14 +25,15 @@ def runs(numbers: Ints) -> Iterator[tuple[int, slice]]:
 
 
 def groups(numbers: Ints) -> Iterator[tuple[int, Ints]]:
-    """Yield each small number that occurs, with the places where it does."""
-    counts = np.bincount(numbers)
+    """Yield each of some numbers that lie close together, with the places where it occurs."""
+    least = int(numbers.min()) if len(numbers) else 0
+    counts = np.bincount(numbers := numbers - least)
     # NumPy sorts narrow integers by radix, ten times as fast.
     order = np.argsort(numbers.astype(np.min_scalar_type(len(counts))), kind="stable")
     present = np.flatnonzero(counts)
     stops = np.cumsum(counts[present]).tolist()
     for number, start, stop in zip(present.tolist(), [0, *stops], stops, strict=False):
-        yield number, order[start:stop]
+        yield least + number, order[start:stop]
 
 
 def is_among(numbers: Ints, ordered: Ints) -> NDArray[np.bool_]:

@@ -120,11 +120,11 @@ class Timeline:
 
         return bisect_left(range(most), tokens, least, key=served)
 
-    def phases(self) -> Iterator[tuple[Phase, range]]:
-        """Yield each phase with its steps, from step 0 until the data ends."""
-        step = 0
-        while step < FOREVER and not (phase := self.phase_at(step)).ended:
-            yield phase, range(step, step := self.steady_until(step))
+    def phases(self, steps: range) -> Iterator[tuple[Phase, range]]:
+        """Yield each phase that holds any of some steps, with those steps."""
+        step = steps.start
+        while step < steps.stop and not (phase := self.phase_at(step)).ended:
+            yield phase, range(step, step := min(self.steady_until(step), steps.stop))
 
     def _nearest(self, step: int) -> _Position:
         """Find where to start walking to a step."""

@@ -14,6 +14,7 @@ from feedline_server.jobs.state.event_logging import log_event, transact_and_log
 from feedline_server.jobs.state.job import Job
 from feedline_server.jobs.state.registry import Registry
 from feedline_server.jobs.status import reports
+from feedline_server.jobs.status.find import FindReport, find
 from feedline_server.jobs.status.inspect_step import StepReport, step_report
 from feedline_server.jobs.status.reports import ChangeReport, JobStatus
 from feedline_server.spec.job import ChangeSpec, JobSpec
@@ -78,9 +79,16 @@ class Operations:
                 found.append(reports.job_status(self.registry.get(name)))
         return found
 
-    def inspect(self, name: str, step: int) -> StepReport:
+    def inspect(
+        self, name: str, step: int, *, full: bool = False, offset: int = 0, limit: int | None = None
+    ) -> StepReport:
         """Trace each row of a step to its records."""
-        return step_report(ShardResolver(self._prefetcher, self.registry.get(name)), step)
+        shard_resolver = ShardResolver(self._prefetcher, self.registry.get(name))
+        return step_report(shard_resolver, step, full=full, offset=offset, limit=limit)
+
+    def find(self, name: str, source: str, file: str, row: int) -> FindReport:
+        """Trace a record to its steps."""
+        return find(self.registry.get(name).snapshot, source, file, row)
 
     def change(
         self, name: str, spec: ChangeSpec, *, key: str | None = None, partial: bool = False

@@ -1,6 +1,8 @@
 """Planning many steps at once, because one call into NumPy costs as much as thousands of rows."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import cast
 
@@ -8,24 +10,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline_server.data import Dataset, Rows, TokenDataset
+from feedline_server.data.datasets.segments import Segments
+from feedline_server.jobs.batches.segments import Lot, SegmentFinder
 from feedline_server.jobs.batches.splits import Split
 from feedline_server.jobs.batches.streamed import ResidentShards, ShardResolver
+from feedline_server.jobs.state.plan import Plan
+from feedline_server.order import Phase
+from feedline_server.order.arrays import groups
 
 BLOCK_ROWS = 16_384
-_LEAST_ROWS = 256
+_FIRST_ROWS = 256
+_SLOW_PLAN = 0.1
+_MOST_GLOBAL_ROWS = 1 << 17
+"""Over all ranks: a replica keeps a block for each of thousands, and the tables that they share."""
 
 Ints = NDArray[np.int64]
 
 
-def groups(sources: Ints) -> Iterator[tuple[int, Ints]]:
-    """Yield each source that occurs, with the places where it does."""
-    counts = np.bincount(sources)
-    # NumPy sorts narrow integers by radix, ten times as fast.
-    order = np.argsort(sources.astype(np.min_scalar_type(len(counts))), kind="stable")
-    present = np.flatnonzero(counts)
-    stops = np.cumsum(counts[present]).tolist()
-    for source, start, stop in zip(present.tolist(), [0, *stops], stops, strict=False):
-        yield source, order[start:stop]
+class BlockSize:
+    """How many rows to plan next: few at first, and fewer again where planning is slow.
+
+    That is so for a thousand appends, or a source that is repacked many times in one block.
+    """
+
+    def __init__(self) -> None:
+        self._rows = _FIRST_ROWS
+
+    @contextmanager
+    def measured(self) -> Iterator[int]:
+        """Give the rows for a block that is planned inside this context."""
+        started = time.thread_time()
+        yield self._rows
+        is_quick = time.thread_time() - started < _SLOW_PLAN
+        self._rows = (
+            min(self._rows * 4, BLOCK_ROWS) if is_quick else max(self._rows // 2, _FIRST_ROWS)
+        )
 
 
 class Block:
@@ -38,13 +57,16 @@ class Block:
     def __init__(
         self, split: Split, resident: ResidentShards, rank: int = 0, world_size: int = 1
     ) -> None:
-        sampler = split.sampler_at(resident.steps.start)
+        self._sampler = sampler = split.sampler_at(resident.steps.start)
         self.split, self.sources, self.steps = split, sampler.sources, resident.steps
         self.draws = sampler.draws(self.steps, rank, world_size)
         self._resident = resident  # Its shards are not evicted while this refers to it.
-        self.dataset_ids, self._files = resident.place(self.draws, len(self.sources))
-        """For each row, the key in `data` of the dataset that has its sample."""
+        self._first_ids = np.cumsum([0, *(len(source.grown) or 1 for source in self.sources)])
+        self._dataset_ids = self._first_ids[self.draws.source] + self.draws.partition
+        """For each row, the partition of a source or the streamed file that has its sample."""
+        self._files = resident.place(self.draws, self._dataset_ids, int(self._first_ids[-1]))
         self._bounds = np.concatenate([[0], np.cumsum(self.draws.rows)])
+        self._finder = SegmentFinder()
 
     @classmethod
     def starting(
@@ -54,11 +76,12 @@ class Block:
         start: int,
         rank: int = 0,
         world_size: int = 1,
+        *,
+        most_rows: int = BLOCK_ROWS,
     ) -> "Block":
         """Plan the steps from one on, as far as their streamed shards are on disk."""
-        # With many ranks, a replica keeps a block for each of thousands.
-        rows = max(_LEAST_ROWS, BLOCK_ROWS // max(1, world_size // 64))
-        most = max(1, rows * world_size // max(split.rows))
+        rows = min(most_rows * world_size, _MOST_GLOBAL_ROWS)
+        most = max(1, rows // max(split.sampler_at(start).rows))
         steps = range(start, min(start + most, split.steady_until(start)))
         return cls(split, shard_resolver.resident(split, steps), rank, world_size)
 
@@ -75,22 +98,62 @@ class Block:
         """Yield the data of each source in some steps, its samples, and their places among all."""
         rows = self.rows_of(steps)
         samples = self.draws.sample[rows]
-        for dataset_id, places in groups(self.dataset_ids[rows]):
-            yield self.data[dataset_id], samples[places], places
-
-    @cached_property
-    def data(self) -> dict[int, Dataset]:
-        """Each prepared source and each streamed file that is drawn from."""
-        present = np.flatnonzero(np.bincount(self.dataset_ids)).tolist()
-        return {n: self._files.get(n) or self.split.samples(self.sources[n]) for n in present}
+        for dataset_id, places in groups(self._dataset_ids[rows]):
+            yield self._dataset(dataset_id), samples[places], places
 
     @cached_property
     def rows(self) -> Rows:
-        """In a token mode, the segments of each row."""
-        return Rows.interleaved(
-            (cast(TokenDataset, data).rows(samples), places)
-            for data, samples, places in self.by_source(self.steps)
-        )
+        """In a token mode, the segments of each row. `file` tells where a segment lies."""
+        return Rows.interleaved(self._lots())
+
+    def file(self, number: int) -> tuple[TokenDataset, int]:
+        """Return the dataset of a segment's `file`, and its own number for that."""
+        return self._finder.file(number)
+
+    def by_file(self, segments: Segments) -> Iterator[tuple[TokenDataset, Segments, Ints]]:
+        """Yield the dataset of some of `rows`' segments, those as it has them, and their places."""
+        for number, places in groups(segments["file"].astype(np.int64)):
+            own = segments[places]
+            data, own["file"] = self.file(number)
+            yield data, own, places
+
+    def load(self, steps: range) -> None:
+        """Bring the data of some steps into memory, in a way that lets other threads run."""
+        if not self.split.batch_schema.mode.has_tokens:
+            for rows, samples, _ in self.by_source(steps):
+                rows.load(samples)
+            return
+        span, bounds = self.rows_of(steps), self.rows.bounds
+        for data, own, _ in self.by_file(
+            self.rows.segments[bounds[span.start] : bounds[span.stop]]
+        ):
+            data.load_segments(own)
+
+    def _dataset(self, dataset_id: int) -> Dataset:
+        if file := self._files.get(dataset_id):
+            return file
+        member = int(np.searchsorted(self._first_ids, dataset_id, "right")) - 1
+        return self.split.samples(self.sources[member], dataset_id - int(self._first_ids[member]))
+
+    def _lots(self) -> Iterator[Lot]:
+        plan, phase, finder = self.split, self._sampler, self._finder
+        samples, epochs, partitions = self.draws.sample, self.draws.epoch, self.draws.partition
+        is_file = self._dataset_ids >= self._first_ids[-1]
+        owners = np.where(is_file, self._dataset_ids, self._first_ids[self.draws.source])
+        for owner, places in groups(owners):
+            source, own = self.sources[self.draws.source[places[0]]], samples[places]
+            lots: Iterable[Lot]
+            if isinstance(plan, Plan) and isinstance(phase, Phase) and not source.is_streamed:
+                lots = finder.of_source(
+                    plan, phase, source, own, epochs[places], partitions[places]
+                )
+            else:
+                data = cast(TokenDataset, self._dataset(owner))
+                if isinstance(phase, Phase) and plan.batch_schema.shaping.repack:
+                    lots = finder.of_streamed_file(phase, data, own, epochs[places])
+                else:
+                    lots = [(finder.laid_out(data, data.rows(own)), np.arange(len(own)))]
+            yield from ((rows, places[among]) for rows, among in lots)
 
     @cached_property
     def step_stats(self) -> Ints:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from feedline._wire import FIELDS as TOKEN_FIELDS
 from feedline_server.jobs.batches.answers import RowShapes, answer_columns, collate_answers
-from feedline_server.jobs.batches.blocks import Block, Ints
+from feedline_server.jobs.batches.blocks import Block, BlockSize, Ints
 from feedline_server.jobs.batches.splits import Split
 from feedline_server.jobs.batches.step_stats import GlobalStepStats
 from feedline_server.jobs.batches.tokens import Grid, TokenGatherer
@@ -52,6 +52,7 @@ class FrameBuilder:
         self._rank, self._world_size, self._fields = rank, world_size, fields
         self._global_stats = global_stats
         self._block: Block | None = None
+        self._block_size = BlockSize()
         self._gatherer: TokenGatherer | None = None
         self._sent_sources: object = None
         self.row_bytes = 0
@@ -73,15 +74,14 @@ class FrameBuilder:
             return None
         steps = wanted[: block.steps.stop - wanted.start]
         is_tokens = split.batch_schema.mode.has_tokens
-        answers = answer_columns(split.batch_schema.row_schema)
-        stored = [answers.get(name, name) for name in self._fields]
+        stored = self._stored(split)
         columns = [name for name in stored if not (is_tokens and name in TOKEN_FIELDS)]
         names = self._new_names(block)
         if columns and names:  # New sources may have far larger rows than the last ones.
             steps = steps[:1]
             self.row_bytes = _estimate(block, steps, columns)
-        for data, samples, _ in block.by_source(steps) if cold and self._fields else ():
-            data.load(samples)
+        if cold and self._fields:
+            block.load(steps)
         rows, valid = block.rows_of(steps), block.draws.valid
         frame = Frame(
             steps,
@@ -110,9 +110,24 @@ class FrameBuilder:
         if not self._holds(split, step):
             if split.end_by(step) is not None:
                 return None
-            shard_resolver, self._gatherer = self._global_stats.shard_resolver, None
-            self._block = Block.starting(split, shard_resolver, step, self._rank, self._world_size)
+            shard_resolver, self._block, self._gatherer = (
+                self._global_stats.shard_resolver,
+                None,
+                None,
+            )
+            place = step, self._rank, self._world_size
+            with self._block_size.measured() as rows:
+                block = Block.starting(split, shard_resolver, *place, most_rows=rows)
+                if split.batch_schema.mode.has_tokens and not set(TOKEN_FIELDS).isdisjoint(
+                    self._stored(split)
+                ):
+                    self._gatherer = TokenGatherer(block, self._stored(split))
+            self._block = block
         return self._block
+
+    def _stored(self, split: Split) -> list[str]:
+        answers = answer_columns(split.batch_schema.row_schema)
+        return [answers.get(name, name) for name in self._fields]
 
     def _holds(self, split: Split, step: int) -> bool:
         block = self._block
@@ -133,9 +148,8 @@ class FrameBuilder:
         else:
             frame.skipped_labelled = True
         if not split.batch_schema.mode.is_ragged:
-            widths = np.full(len(steps), split.batch_schema.shaping.seq_len)
-        if not set(TOKEN_FIELDS).isdisjoint(stored):
-            self._gatherer = self._gatherer or TokenGatherer(block, stored)
+            widths = np.full(len(steps), split.seq_len_at(steps.start))
+        if self._gatherer:
             frame.grid = self._gatherer.grid(steps, widths)
         if stored != list(self._fields):
             valid = np.ones(len(frame.sources), bool) if frame.valid is None else frame.valid

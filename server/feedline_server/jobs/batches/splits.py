@@ -18,6 +18,9 @@ class Sampler(Protocol):
     @property
     def sources(self) -> Sequence[Source]: ...
 
+    @property
+    def rows(self) -> tuple[int, ...]: ...
+
     def draws(self, steps: range, rank: int = 0, world_size: int = 1) -> Draws: ...
 
 
@@ -25,7 +28,6 @@ class Split(Protocol):
     """A sequence of steps that never changes: a `Plan` for training, or an `EvalSplit`."""
 
     batch_schema: BatchSchema
-    rows: tuple[int, ...]
     seed: int
 
     def end_by(self, step: int = FOREVER) -> int | None: ...
@@ -38,7 +40,9 @@ class Split(Protocol):
 
     def epoch_at(self, step: int) -> Epoch: ...
 
-    def samples(self, source: Source) -> Dataset: ...
+    def seq_len_at(self, step: int) -> int | None: ...
+
+    def samples(self, source: Source, partition: int = 0) -> Dataset: ...
 
 
 class EvalSplit:
@@ -73,7 +77,10 @@ class EvalSplit:
     def epoch_at(self, step: int) -> Epoch:
         return Epoch(0, 0, self._order.steps)
 
-    def samples(self, source: Source) -> Dataset:
+    def seq_len_at(self, step: int) -> int | None:
+        return self.batch_schema.shaping.seq_len
+
+    def samples(self, source: Source, partition: int = 0) -> Dataset:
         return self._plan.catalog.open(source.name, self._manifests[source.name])
 
 

@@ -5,7 +5,7 @@ from collections import deque
 
 import numpy as np
 
-from feedline_server.jobs.batches.blocks import Block, Ints
+from feedline_server.jobs.batches.blocks import Block, BlockSize, Ints
 from feedline_server.jobs.batches.splits import Split
 from feedline_server.jobs.batches.streamed import ShardResolver
 
@@ -24,7 +24,7 @@ class GlobalStepStats:
         self.shard_resolver = shard_resolver
         self._split: Split | None = None
         self._known: deque[tuple[range, Ints]] = deque(maxlen=_KEPT_BLOCKS)
-        self._lock = threading.Lock()
+        self._lock, self._block_size = threading.Lock(), BlockSize()
 
     def step_stats(self, split: Split, steps: range) -> Ints:
         """Return `Block.step_stats` for these steps, over all ranks."""
@@ -52,6 +52,7 @@ class GlobalStepStats:
             for known in reversed(self._known):
                 if step in known[0]:
                     return known
-            block = Block.starting(split, self.shard_resolver, step)
-            self._known.append((block.steps, block.step_stats))
+            with self._block_size.measured() as rows:
+                block = Block.starting(split, self.shard_resolver, step, most_rows=rows)
+                self._known.append((block.steps, block.step_stats))
             return self._known[-1]

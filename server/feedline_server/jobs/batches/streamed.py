@@ -50,13 +50,11 @@ class ResidentShards:
     spans: list[_WindowSpan] = field(default_factory=list)
     kept: list[Fetch] = field(default_factory=list)
 
-    def place(self, draws: Draws, first: int) -> tuple[Ints, dict[int, Dataset]]:
-        """Turn the streamed draws into samples of files, in place.
+    def place(self, draws: Draws, dataset_ids: Ints, first: int) -> dict[int, Dataset]:
+        """Turn the streamed draws into samples of files, and set their dataset ids, in place.
 
-        Return each row's dataset id, and the shards' datasets by id. A prepared source's id is its
-        index, and the shards are numbered from `first` on.
+        Return the shards' datasets by id. They are numbered from `first` on.
         """
-        dataset_ids = draws.source.copy() if self.spans else draws.source
         files: dict[int, Dataset] = {}
         for span in self.spans:
             rows = np.flatnonzero(draws.source == span.member)
@@ -64,7 +62,7 @@ class ResidentShards:
             dataset_ids[rows], draws.sample[rows], draws.epoch[rows] = first + found[0], *found[1:]
             files |= {number: data for number, data in enumerate(span.samples, first) if data}
             first += len(span.samples)
-        return dataset_ids, files
+        return files
 
 
 @dataclass(frozen=True)

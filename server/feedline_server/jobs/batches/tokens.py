@@ -2,16 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline_server.data import TokenDataset
 from feedline_server.jobs.batches.blocks import Block, Ints
-
-_FILE_BITS = 32
-"""A dataset's id above these bits and the number of its token file name one file of a block."""
 
 
 @dataclass
@@ -35,18 +30,18 @@ class TokenGatherer:
     """
 
     def __init__(self, block: Block, fields: Sequence[str]) -> None:
-        self._data = data = cast(dict[int, TokenDataset], block.data)
+        segments, files = block.rows.segments, block.rows.segments["file"]
+        self._files = {n: block.file(n) for n in np.flatnonzero(np.bincount(files)).tolist()}
+        data = {each for each, _ in self._files.values()}
         self._block, pad_id = block, block.split.batch_schema.pad_id
-        is_wide = pad_id > 0xFFFF or any(each.id_bytes > 2 for each in data.values())
+        is_wide = pad_id > 0xFFFF or any(each.id_bytes > 2 for each in data)
         self._dtype = np.dtype("<u4" if is_wide else "<u2")
         self._pad_id = self._dtype.type(pad_id)
         self._has_segments = "labels" in fields or "position_ids" in fields
-        self._is_masked = "labels" in fields and any(each.has_mask for each in data.values())
-        segments, counts = block.rows
+        self._is_masked = "labels" in fields and any(each.has_mask for each in data)
         self._first_segments = block.rows.bounds
         self._segment_lengths = np.ascontiguousarray(segments["length"])
         self._lengths = block.rows.totals("length").astype(np.int32)
-        files = np.repeat(block.dataset_ids << _FILE_BITS, counts) | segments["file"]
         starts, stops = segments["start"], segments["start"] + self._segment_lengths
         is_edge = np.ones(len(segments) + 1, np.bool_)
         is_edge[1:-1] = (starts[1:] != stops[:-1]) | (files[1:] != files[:-1])
@@ -62,8 +57,8 @@ class TokenGatherer:
         gaps = np.repeat(widths, block.draws.rows[block.steps_of(steps)]) - lengths
         files, starts, stops = self._slices[:, bounds[0] : bounds[-1]].tolist()
         spans, bounds = list(zip(files, starts, stops, strict=True)), bounds - bounds[0]
-        places = {file: divmod(file, 1 << _FILE_BITS) for file in set(files)}
-        views = {file: self._data[d].token_view(own) for file, (d, own) in places.items()}
+        places = {file: self._files[file] for file in set(files)}
+        views = {file: data.token_view(own) for file, (data, own) in places.items()}
         ids = [views[file][start:stop] for file, start, stop in spans]
         if any(view.itemsize != self._dtype.itemsize for view in views.values()):
             ids = [np.asarray(part, self._dtype).data for part in ids]
@@ -72,7 +67,7 @@ class TokenGatherer:
             first, stop = self._first_segments[[rows.start, rows.stop]]
             grid.pieces = self._segment_lengths[first:stop].tobytes()
         if self._is_masked:
-            masks = {file: self._data[d].mask_view(own) for file, (d, own) in places.items()}
+            masks = {file: data.mask_view(own) for file, (data, own) in places.items()}
             ones = np.ones(widths.max(), np.uint8).data
             flags = [
                 ones[: stop - start] if (mask := masks[file]) is None else mask[start:stop]

@@ -1,15 +1,21 @@
 """What is in a step, down to file and record."""
 
+from collections.abc import Iterator
 from concurrent.futures import wait
+from typing import cast
 
 import numpy as np
 from pydantic import BaseModel
 
+from feedline_server.data import RowDataset
+from feedline_server.data.datasets.text import answer_of, preview_of, text_of
 from feedline_server.errors import Conflict, NotFound
 from feedline_server.jobs.batches.blocks import Block
 from feedline_server.jobs.batches.streamed import ShardNotReady, ShardResolver
 
 _MOST_COUNTS = 2
+_MOST_TOKENS, _TOKENS_IN_A_RECORD = 1 << 21, 1 << 11
+"""A page of whole text holds about so many tokens. For mode `rows`, a guess at a row's size."""
 
 
 class RecordPlace(BaseModel):
@@ -19,33 +25,98 @@ class RecordPlace(BaseModel):
     row: int
 
 
+_Described = tuple[list[RecordPlace], str]
+"""A row's records and its preview."""
+
+
+class WholeRecord(RecordPlace):
+    """A record with all that a row holds of it."""
+
+    text: str
+    labelled: list[tuple[int, int]]
+    """The start and stop in `text` of each part that is trained on, counted in code points."""
+    answer: str | None
+    """Its `target` or `label`."""
+
+
 class RowReport(BaseModel):
     """Where a row came from."""
 
     source: str
     epoch: int
-    records: list[RecordPlace]
+    records: list[WholeRecord | RecordPlace]
     preview: str
 
 
 class StepReport(BaseModel):
-    """A step's rows over all ranks."""
+    """A step's rows over all ranks, or a page of them."""
 
     step: int
     rows: list[RowReport]
+    offset: int = 0
+    total_rows: int = 0
 
 
-def step_report(shard_resolver: ShardResolver, step: int) -> StepReport:
+def step_report(
+    shard_resolver: ShardResolver,
+    step: int,
+    *,
+    full: bool = False,
+    offset: int = 0,
+    limit: int | None = None,
+) -> StepReport:
     """Trace each row of a step to its records."""
-    block, rows = _block(shard_resolver, step), []
-    draws = block.draws
-    places = np.transpose([draws.source, block.dataset_ids, draws.sample, draws.epoch])
-    for member, dataset_id, sample, epoch in places.tolist():
-        name, data = block.sources[member].name, block.data[dataset_id]
-        records = [RecordPlace(file=file, row=row) for file, row in data.records(sample)]
-        preview = data.preview(sample)
-        rows.append(RowReport(source=name, epoch=epoch, records=records, preview=preview))
-    return StepReport(step=step, rows=rows)
+    block = _block(shard_resolver, step)
+    draws, schema = block.draws, block.split.batch_schema
+    width = block.split.seq_len_at(step) or schema.shaping.width or _TOKENS_IN_A_RECORD
+    most = max(1, _MOST_TOKENS // width) if full else len(draws.source)
+    page = range(len(draws.source))[offset:][: min(limit or most, most)]
+    describe = _token_rows if schema.mode.has_tokens else _plain_rows
+    rows = [
+        RowReport(
+            source=block.sources[draws.source[row]].name,
+            epoch=draws.epoch[row],
+            records=records,
+            preview=preview,
+        )
+        for row, (records, preview) in zip(page, describe(block, page, full=full), strict=True)
+    ]
+    return StepReport(step=step, rows=rows, offset=offset, total_rows=len(draws.source))
+
+
+def _plain_rows(block: Block, page: range, *, full: bool) -> Iterator[_Described]:
+    samples = {
+        place: (cast(RowDataset, data), sample)
+        for data, own, places in block.by_source(block.steps)
+        for place, sample in zip(places.tolist(), own.tolist(), strict=True)
+    }
+    for data, sample in map(samples.__getitem__, page):
+        ((file, row),) = data.records(sample)
+        record = RecordPlace(file=file, row=row)
+        if full:
+            stored = data.take(np.array([sample]), block.split.batch_schema.fields).to_pylist()[0]
+            text = str(stored["text"] if list(stored) == ["text"] else stored)
+            record = WholeRecord(file=file, row=row, text=text, labelled=[], answer=None)
+        yield [record], data.preview(sample)
+
+
+def _token_rows(block: Block, page: range, *, full: bool) -> Iterator[_Described]:
+    segments, bounds = block.rows.segments, block.rows.bounds
+    for number in page:
+        records, texts = [], []
+        for at in range(bounds[number], bounds[number + 1]):
+            ((data, own, _),) = block.by_file(segments[at : at + 1])
+            file, row = data.origin(int(own["record"][0]))
+            records.append(RecordPlace(file=file, row=row))
+            if full:
+                text, labelled = text_of(data, own)
+                answer = answer_of(data, own)
+                parts = [] if answer is not None else labelled
+                records[-1] = WholeRecord(
+                    file=file, row=row, text=text, labelled=parts, answer=answer
+                )
+            texts.append((data, own))
+        yield records, preview_of(texts)
 
 
 def _block(shard_resolver: ShardResolver, step: int) -> Block:

@@ -41,9 +41,9 @@ class SourceOrder:
         position: SourcePosition,
         exclusions: tuple[str, ...],
     ) -> None:
-        self._config, self._source, self._bucket, self.position = config, source, bucket, position
+        self._config, self.source, self._bucket, self.position = config, source, bucket, position
         self._exclusions, self._width = exclusions[: position.exclusions], position.width
-        self._partitions = source.partitions[: position.partitions]
+        self.partitions = source.partitions[: position.partitions]
         self._epochs = Recent[SampleEpoch | TokenEpoch]()
 
     @classmethod
@@ -68,7 +68,7 @@ class SourceOrder:
     @cached_property
     def limit(self) -> int | None:
         """The draws after which it has run out, if it does."""
-        position, most = self.position, self._source.max_epochs
+        position, most = self.position, self.source.max_epochs
         if not self.size:
             return position.draw
         if most is None:
@@ -129,7 +129,7 @@ class SourceOrder:
 
     def position_at(self, draw: int) -> SourcePosition:
         """Return where a number of draws leads. A source that has run out stays in its epoch."""
-        position, most = self.position, self._source.max_epochs
+        position, most = self.position, self.source.max_epochs
         if not self._total or (draw == position.draw < self._end):
             return position
         number = self.epoch_of(draw)
@@ -138,7 +138,7 @@ class SourceOrder:
         if number > position.epoch:
             rows = draw - self._end - (number - position.epoch - 1) * self.size
             offset, count = min(rows * self._width, self._total), position.exclusions
-            merged = len(self._partitions)
+            merged = len(self.partitions)
             return SourcePosition(self._width, draw, number, merged, (offset,), count, count)
         if draw == position.draw:
             return position
@@ -153,8 +153,8 @@ class SourceOrder:
 
     @property
     def _inputs(self) -> object:
-        source = self._source
-        return self.position, source.name, source.max_epochs, self._partitions, self._exclusions
+        source = self.source
+        return self.position, source.name, source.max_epochs, self.partitions, self._exclusions
 
     @cached_property
     def _first(self) -> SampleEpoch | TokenEpoch:
@@ -196,19 +196,18 @@ class SourceOrder:
         return epochs, group, offsets
 
     def _by_epoch(self, epochs: Ints) -> Iterator[tuple[SampleEpoch | TokenEpoch, Ints]]:
-        first = int(epochs.min())
-        places = {first + number: own for number, own in groups(epochs - first)}
+        places = dict(groups(epochs))
         if (own := places.pop(self.position.epoch, None)) is not None:
             yield self._first, own
         yield from zip(self._later(list(places)), places.values(), strict=True)
 
     def _later(self, numbers: Sequence[int]) -> list[SampleEpoch | TokenEpoch]:
-        merged, exclusions = len(self._partitions), len(self._exclusions)
+        merged, exclusions = len(self.partitions), len(self._exclusions)
         return self._epochs.each(numbers, lambda number: self._epoch(number, merged, exclusions))
 
     def _epoch(self, number: int, merged: int, first_exclusions: int) -> SampleEpoch | TokenEpoch:
         kind = TokenEpoch if self._config.seq_len else SampleEpoch
-        data = self._source, self._partitions, self._bucket
+        data = self.source, self.partitions, self._bucket
         return kind(self._config, *data, number, merged, self._exclusions, first_exclusions)
 
 

@@ -1,7 +1,7 @@
 """A job's prepared data by name, and which of its records are excluded."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, cast
 
@@ -19,7 +19,7 @@ _remembering = lru_cache(maxsize=64)
 
 def cuts_streams(spec: SampleSpec) -> bool:
     """Tell whether a job's rows are cut from token streams."""
-    return getattr(spec, "repack", False) and spec.traits.cuts_across_rows
+    return spec.piece_limit is not None
 
 
 class DataCatalog:
@@ -51,6 +51,16 @@ class DataCatalog:
             if change.excluded and change.digest:
                 self._exclusions[change.digest] = change
 
+    @property
+    def names(self) -> set[str]:
+        """The names of all the sources that the job has had."""
+        return {name for name, _ in self._manifests.copy()}
+
+    def manifests_of(self, name: str) -> dict[tuple[str, str], SourceManifest]:
+        """Return all data that a name has stood for, by source and partition."""
+        known = self._manifests.copy()
+        return {key: each for key, each in known.items() if name in (key[0], each.parent)}
+
     def manifest(self, source: str, partition: str) -> SourceManifest:
         """Return what is stored about one of a source's partitions."""
         return self._manifests[source, partition]
@@ -67,6 +77,16 @@ class DataCatalog:
 
     def pieces(self, source: str, partition: str) -> TokenDataset:
         return cast(TokenDataset, self.dataset(source, partition))
+
+    def records_at(self, source: str, partition: str, rows: Mapping[str, Ints]) -> Ints:
+        """Return, in order, a partition's records at some rows, given by a file's hash or shard."""
+        found = [
+            self.dataset(source, partition).records_at(number, rows[content])
+            for number, file in enumerate(self.manifest(source, partition).files if rows else ())
+            for content in (file.hash, file.shard)
+            if content in rows
+        ]
+        return np.unique(np.concatenate(found)) if found else NONE
 
     def excluded(
         self, source: str, partitions: tuple[str, ...], exclusions: tuple[str, ...]
@@ -111,21 +131,11 @@ class DataCatalog:
         self, source: str, partitions: tuple[str, ...], exclusions: tuple[str, ...]
     ) -> list[Ints]:
         rows = self._rows(self.manifest(source, partitions[0]).parent or source, exclusions)
+        return [self.records_at(source, partition, rows) for partition in partitions]
 
-        def records(partition: str) -> Ints:
-            found = [
-                self.dataset(source, partition).records_at(number, rows[content])
-                for number, file in enumerate(self.manifest(source, partition).files)
-                for content in (file.hash, file.shard)
-                if content in rows
-            ]
-            return np.unique(np.concatenate(found)) if found else NONE
-
-        return [records(partition) if rows else NONE for partition in partitions]
-
-    def _merge_rows(self, family: str, exclusions: tuple[str, ...]) -> dict[str | None, Ints]:
+    def _merge_rows(self, family: str, exclusions: tuple[str, ...]) -> dict[str, Ints]:
         """Return the excluded rows by a file's hash, and by its shard for want of one."""
-        rows: dict[str | None, list[int]] = defaultdict(list)
+        rows: dict[str, list[int]] = defaultdict(list)
         for digest in exclusions:
             for file in self._exclusions[digest].excluded[family]:
                 for content in filter(None, (file.hash, file.shard)):

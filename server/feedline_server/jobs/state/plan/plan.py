@@ -104,7 +104,7 @@ class Plan:
 
     def seq_len_at(self, step: int) -> int | None:
         """Return the length of a step's rows."""
-        return self.shapes_from(step)[0].seq_len
+        return self.sampler_at(step).state.seq_len or self.journal.spec.seq_len
 
     @property
     def last_step(self) -> int:
@@ -178,9 +178,9 @@ class Plan:
         """Return the data of one of a source's partitions."""
         return self.catalog.dataset(source.name, source.partitions[partition].fingerprint)
 
-    def excluded(self, source: Source, step: int) -> Sequence[Ints]:
-        """Return the records of each of a source's partitions that are excluded at a step."""
-        exclusions = self.sampler_at(step).state.exclusions.get(source.family, ())
+    def excluded(self, source: Source, phase: Phase) -> Sequence[Ints]:
+        """Return the records of each of a source's partitions that are excluded in a phase."""
+        exclusions = phase.state.exclusions.get(source.family, ())
         fingerprints = tuple(partition.fingerprint for partition in source.partitions)
         return self.catalog.excluded(source.name, fingerprints, exclusions)
 
@@ -221,7 +221,7 @@ class Plan:
             spec.on_exhausted == "stop",
             totals,
             seq_len=spec.seq_len if cuts_streams(spec) else None,
-            rebins=getattr(spec, "repack", False) and not cuts_streams(spec),
+            rebins=spec.repack and not cuts_streams(spec),
             catalog=self.catalog,
         )
         order = self.journal.created.order, SNAPSHOT_FORMAT

@@ -1,0 +1,158 @@
+"""From a record to the steps that hold it. The order is inverted, and no step is walked."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+
+import numpy as np
+from pydantic import BaseModel
+
+from feedline_server.errors import Invalid, NotFound
+from feedline_server.jobs.state.job import JobSnapshot
+from feedline_server.jobs.state.plan import Plan
+from feedline_server.order import Binning, Phase, Source, SourceOrder
+from feedline_server.order.arrays import NONE
+from feedline_server.order.shuffle import Ints
+from feedline_server.util.text import suggest
+
+MOST_PLACES = 1000
+
+
+class Place(BaseModel):
+    """A row of a step over all ranks, and the source's epoch there."""
+
+    step: int
+    row: int
+    epoch: int
+
+
+class FindReport(BaseModel):
+    """Where a record has been below the cursor, and where it comes next."""
+
+    served: list[Place]
+    next: Place | None
+    served_earlier: bool = False
+    """Whether there are places before these, which are the latest 1,000."""
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """The draws that one source gives from one bucket, in some steps of one phase."""
+
+    phase: Phase
+    member: int
+    bucket: int
+    draws: range
+
+    @property
+    def source(self) -> Source:
+        return self.phase.sources[self.member]
+
+
+def find(snapshot: JobSnapshot, source: str, file: str, row: int) -> FindReport:
+    """Return the places of a record, in any file that has the same content."""
+    plan, cursor = snapshot.plan, snapshot.run_state.cursor
+    search = _Search(plan, source, file, row)
+    end = plan.epoch_schedule.end
+    end = plan.last_step if end is None else min(end, plan.last_step)
+    past = search.by_phase(range(min(cursor, end)))
+    served: list[Place] = []
+    while past and len(served) <= MOST_PLACES:
+        found = (islice(search.places(each, backward=True), MOST_PLACES + 1) for each in past.pop())
+        served[:0] = sorted((place for places in found for place in places), key=_order)
+    coming = (
+        min(
+            filter(None, (next(search.places(each), None) for each in stretches)),
+            key=_order,
+            default=None,
+        )
+        for stretches in search.by_phase(range(cursor, end))
+    )
+    return FindReport(
+        served=served[-MOST_PLACES:],
+        next=next(filter(None, coming), None),
+        served_earlier=len(served) > MOST_PLACES,
+    )
+
+
+def _order(place: Place) -> tuple[int, int]:
+    return place.step, place.row
+
+
+class _Search:
+    """One record, in whichever of a job's datasets have it."""
+
+    def __init__(self, plan: Plan, name: str, file: str, row: int) -> None:
+        manifests = plan.catalog.manifests_of(name)
+        if not manifests:
+            raise NotFound(f"The job has no source {name!r}. {suggest(name, plan.catalog.names)}")
+        files = [each for manifest in manifests.values() for each in manifest.files]
+        contents = {c for f in files if f.path == file for c in (f.hash, f.shard) if c}
+        if not contents and any(manifest.stream for manifest in manifests.values()):
+            raise Invalid(
+                f"The source {name!r} is streamed, so its files are not at hand to be searched. "
+                "Look at single steps instead."
+            )
+        if not contents:
+            hint = suggest(file, [each.path for each in files])
+            raise NotFound(f"The source {name!r} has no file {file!r}. {hint}")
+        rows = dict.fromkeys(contents, np.array([row]))
+        self._plan = plan
+        found = {key: plan.catalog.records_at(*key, rows) for key in manifests}
+        self._records = {key: records for key, records in found.items() if len(records)}
+        self._draws_of = cache(self._find_draws)
+        if not self._records:
+            raise NotFound(
+                f"Row {row} of {file} gave no record: the file is shorter, or the row was skipped. "
+                "Rows count from 0, as a step's records show them."
+            )
+
+    def by_phase(self, steps: range) -> list[list[_Stretch]]:
+        """Return the stretches of the sources that have the record, for each phase of some steps."""
+        names, found = {name for name, _ in self._records}, []
+        for phase, own in self._plan.timeline.phases(steps):
+            before, after = (phase.state_at(step).drawn for step in (own.start, own.stop))
+            stretches = [
+                _Stretch(
+                    phase,
+                    member,
+                    bucket,
+                    range(before.get(s.key, [0] * len(s.sizes))[bucket], stop),
+                )
+                for member, s in enumerate(phase.sources)
+                if s.name in names and not s.is_streamed
+                for bucket, stop in enumerate(after[s.key])
+            ]
+            found.append([each for each in stretches if each.draws])
+        return found
+
+    def places(self, stretch: _Stretch, *, backward: bool = False) -> Iterator[Place]:
+        """Yield the record's places in a stretch, in the order of its draws."""
+        order, direction = (
+            stretch.phase.order_of(stretch.source, stretch.bucket),
+            -1 if backward else 1,
+        )
+        first, last = (order.epoch_of(stretch.draws[end]) for end in (0, -1))
+        # What one whole epoch lacks, so do all that follow.
+        if last > first and not self._draws_of(order, first + 1):
+            last = first
+        for epoch in range(first, last + 1)[::direction]:
+            for draw in self._draws_of(order, epoch)[::direction]:
+                if draw in stretch.draws:
+                    step, row = stretch.phase.place_of(stretch.member, stretch.bucket, draw)
+                    yield Place(step=step, row=row, epoch=epoch)
+
+    def _find_draws(self, order: SourceOrder, epoch: int) -> list[int]:
+        name, catalog = order.source.name, self._plan.catalog
+
+        def samples(binning: Binning | None) -> Sequence[Ints]:
+            keys = [(name, partition.fingerprint) for partition in order.partitions]
+            return [
+                np.unique(catalog.arranged(*key, binning).samples_of(self._records[key])[1])
+                if key in self._records
+                else NONE
+                for key in keys
+            ]
+
+        return order.draws_of(epoch, samples)
