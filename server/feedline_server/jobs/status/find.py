@@ -109,7 +109,7 @@ class _Search:
             )
 
     def by_phase(self, steps: range) -> list[list[_Stretch]]:
-        """Return the stretches of the sources that have the record, for each phase of some steps."""
+        """Return, for each phase of some steps, the stretches of the sources with the record."""
         names, found = {name for name, _ in self._records}, []
         for phase, own in self._plan.timeline.phases(steps):
             before, after = (phase.state_at(step).drawn for step in (own.start, own.stop))
