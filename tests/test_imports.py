@@ -30,11 +30,10 @@ DATA = {
 }
 DATA["data.prepare"] = {"spec", *DATA}
 DATA["data"] = {*DATA}
-BELOW_JOBS = {"spec", "order", "store", "jobs.shape_limits", *DATA}
+BELOW_JOBS = {"spec", "order", "store", *DATA}
 BELOW_SERVING = {*BELOW_JOBS, "jobs.state", "jobs.changes", "jobs.batches", "jobs.status"}
 JOBS = {
     "jobs": set(),
-    "jobs.shape_limits": set(),
     "jobs.state": BELOW_JOBS,
     "jobs.changes": {*BELOW_JOBS, "jobs.state"},
     "jobs.batches": {*BELOW_JOBS, "jobs.state"},

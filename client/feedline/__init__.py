@@ -17,7 +17,7 @@ from feedline.errors import (
 )
 from feedline.frames import BatchInfo
 from feedline.loader import Loader
-from feedline.outlook import Outlook
+from feedline.outlook import Outlook, Shape
 
 __all__ = [
     "AccessError",
@@ -29,6 +29,7 @@ __all__ = [
     "Loader",
     "NotFoundError",
     "Outlook",
+    "Shape",
     "StaleError",
     "UnavailableError",
 ]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline.errors import InvalidError
+from feedline.v1 import feedline_pb2 as pb
 
 IN_A_WORKER = (
     "A Loader cannot run in a DataLoader or be passed to another process: each worker would give "
@@ -41,11 +42,23 @@ def whole_number(name: str, value: Any, least: int = 0, most: int = 10**15) -> i
     return number
 
 
+def check_shift(shift: bool, request: pb.Open) -> None:
+    """Refuse to shift labels that are not asked for. A reader of no fields only keeps in step."""
+    if shift and request.fields.names and "labels" not in request.fields.names:
+        raise InvalidError("shift moves the labels, which `fields` leaves out. Add them to it.")
+
+
 def check_not_in_a_worker() -> None:
     """Refuse to start inside a worker of torch's DataLoader."""
     data = sys.modules.get("torch.utils.data")
     if data and data.get_worker_info() is not None:
         raise InvalidError(IN_A_WORKER)
+
+
+def caller_of_kind(kinds: type | tuple[type, ...]) -> Any:
+    """Return the nearest object of these kinds of which a method is running, or None."""
+    callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((each for each in callers if isinstance(each, kinds)), None)
 
 
 def check_lightning_resume(batches_before: Callable[[], int]) -> None:
@@ -57,8 +70,7 @@ def check_lightning_resume(batches_before: Callable[[], int]) -> None:
     modules = (sys.modules.get(name) for name in ("lightning.pytorch", "pytorch_lightning"))
     if not (kinds := tuple(module.Trainer for module in modules if module)):
         return
-    callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
-    trainer = next((each for each in callers if isinstance(each, kinds)), None)
+    trainer = caller_of_kind(kinds)
     if trainer is None or not (trainer.training and trainer.ckpt_path):
         return
     # A loader without a length is read before the Trainer has restored its step.

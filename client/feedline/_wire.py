@@ -19,7 +19,7 @@ SHAPES = "shapes"
 FEATURES = (ANSWERS, SHAPES)
 """What this client lists in `Open.features`."""
 LONGEST_REASON = 300
-"""The most characters in a reason of `ShapeLimits`."""
+"""The most characters in the `reason` of `ShapeLimits`."""
 PADDED = {b"feedline": b"padded"}
 """The metadata of an Arrow column whose lists have one length within a step."""
 

@@ -1,20 +1,21 @@
 """The iterator that a training loop reads."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, Literal
 
 from feedline import _checkpoint, _checks
-from feedline._batches.frame import Frame
-from feedline._batches.pipeline import Batch, BatchPipeline, MicroBatch, Transform
+from feedline._batches.micro_batches import MicroBatch, PendingStep, split_step
+from feedline._batches.pipeline import Batch, BatchPipeline, Flatten, Transform
 from feedline._credentials import Tls
 from feedline._distributed.mesh import MeshCoordinates
 from feedline._distributed.rank import find_rank
 from feedline._rpc.channel import FailoverChannel
+from feedline._rpc.request import MOST_ROWS, open_request, position_at, shape_limits
 from feedline._rpc.session import LEAVE_TIMEOUT, Session
-from feedline._wire import FEATURES, to_json
+from feedline._wire import to_json
 from feedline.errors import FeedlineError, InvalidError, NoLengthError
 from feedline.frames import BatchInfo
 from feedline.outlook import Outlook
@@ -45,6 +46,8 @@ class Loader:
         fields: The keys wanted. With none, empty batches come in lockstep with the other ranks.
         micro_batches: Yield each step's slice in this many parts, for gradient accumulation.
         flatten: Join a batch's tokens into one row, with `cu_seq_lens` for flash attention.
+            With `fixed`, padding stays as segments of its own, so the row's length never varies.
+        shift: Make `labels[t]` the token after `input_ids[t]`, for a loss that does not shift.
         transform: A function of a batch and a NumPy generator that is seeded by step and rank.
         device: Where to copy the tensors. The copy and the transform run ahead of the loop.
         split: With `eval`, each iteration gives every held-out sample once, and moves nothing.
@@ -66,7 +69,8 @@ class Loader:
         format: Literal["torch", "numpy"] = "torch",
         fields: Sequence[str] | None = None,
         micro_batches: int = 1,
-        flatten: bool = False,
+        flatten: Flatten = False,
+        shift: bool = False,
         transform: Transform | None = None,
         device: Any = None,
         split: Literal["train", "eval"] = "train",
@@ -75,35 +79,17 @@ class Loader:
         tls: Tls = None,
         timeout: float = 300,
     ) -> None:
-        if not isinstance(job, str):
-            raise InvalidError(f"job must be the name of a job on the server, not {job!r}.")
+        self._request = open_request(job, split, start_step, observe, fields, sources)
+        self._request.prefetch_bytes, self.split = _PREFETCH_BYTES, split
+        _checks.check_shift(shift, self._request)
         if not (isinstance(timeout, int | float) and timeout > 0):
             raise InvalidError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         self._channel, self._timeout = FailoverChannel(address, token, tls), min(timeout, 1e8)
         self._given_rank = rank, world_size
         if None not in self._given_rank:
             find_rank(rank, world_size)
-        if split not in ("train", "eval"):
-            raise InvalidError(f"split must be 'train' or 'eval', not {split!r}.")
-        self.split = split
-        if split == "eval" and start_step is not None:
-            raise InvalidError("An evaluation always starts at its beginning. Remove start_step.")
-        if split == "train" and sources is not None:
-            raise InvalidError("sources picks what to evaluate on. Pass split='eval' with it.")
-        self._request = pb.Open(
-            job=job,
-            observe=bool(observe) or split == "eval",
-            evaluate=split == "eval",
-            sources=_names("sources", sources),
-            fields=_names("fields", fields),
-            prefetch_bytes=_PREFETCH_BYTES,
-            features=FEATURES,
-        )
-        if start_step is not None:
-            self._request.start.CopyFrom(_at("start_step", start_step))
-        self._pipeline = BatchPipeline(format, flatten, transform, device)
-        self._pending: deque[MicroBatch] = deque()
-        """What is left of a step that has been begun."""
+        self._pipeline = BatchPipeline(format, flatten, shift, transform, device)
+        self._pending, self._limits = PendingStep(), pb.ShapeLimits(rows_multiple=1)
         self._last: MicroBatch | None = None
         self._group: Any = None
         self._closed = self._positioned = False
@@ -119,19 +105,21 @@ class Loader:
         *,
         data_dims: Sequence[str] | None = None,
         pipeline_dim: str | None = None,
+        inner_fields: Sequence[str] | None = None,
         broadcast: bool = False,
         **options: Any,
     ) -> "Loader":
         """Return the loader for this process's place in a torch DeviceMesh.
 
-        Tensor and context parallel peers get the same batches, and inner pipeline stages empty
-        ones. With `broadcast`, one process among such peers reads for all of them.
+        Tensor and context parallel peers get the same batches, and with `broadcast` one of
+        them reads for all. Inner pipeline stages get only `inner_fields`, such as `position_ids`.
         """
         if given := options.keys() & {"rank", "world_size"}:
             raise InvalidError(f"The mesh gives the {given.pop()}. Leave it out.")
         coordinates = MeshCoordinates.of(mesh, data_dims, pipeline_dim)
-        if coordinates.is_inner_stage:
-            options["fields"] = []
+        options["fields"] = coordinates.fields(options.get("fields"), inner_fields)
+        if coordinates.is_inner_stage and "labels" not in options["fields"]:
+            options.pop("shift", None)
         loader = cls(
             address, job, rank=coordinates.rank, world_size=coordinates.world_size, **options
         )
@@ -167,10 +155,25 @@ class Loader:
 
     @micro_batches.setter
     def micro_batches(self, parts: int) -> None:
-        self._check_between_steps("Setting micro_batches")
+        self._pending.check_empty("Setting micro_batches")
         self._micro_batches = _checks.whole_number("micro_batches", parts, least=1)
-        self._divides = parts == 1
-        self._request.limits.rows_multiple = min(parts, 1 << 31)
+        self._limits_stated = False
+
+    def limit_shapes(
+        self,
+        *,
+        rows_multiple: int = 1,
+        batch_size: int | None = None,
+        seq_len: int | None = None,
+        reason: str = "Its training loop has fixed that with limit_shapes().",
+    ) -> None:
+        """Say which shapes the loop can take, so that any other is refused beforehand.
+
+        This rank's rows must be a multiple of `rows_multiple`. `batch_size`, over all ranks, and
+        `seq_len` fix those, and the refusal gives `reason`. Each call replaces the last.
+        """
+        self._limits = shape_limits(rows_multiple, batch_size, seq_len, reason)
+        self._limits_stated = False
 
     @property
     def step(self) -> int:
@@ -197,17 +200,8 @@ class Loader:
 
     def peek(self) -> Batch:
         """Return the job's first batch, with the rows of all ranks. This joins no run."""
-        request = pb.Open()
-        request.CopyFrom(self._request)
-        request.rank, request.world_size, request.left_generation = 0, 1, 0
-        request.observe, request.prefetch_bytes = True, 1
-        request.start.CopyFrom(_at("step", 0))
-        session = Session(self._channel, request, self._timeout)
-        try:
-            frame, step = session.take()  # type: ignore[misc]  # A first one raises at the end.
-        finally:
-            session.leave(finished=False)
-        return self._pipeline.prepare(MicroBatch(frame, step, range(frame.rows[0])), (), 0)
+        [whole] = split_step(self._session.first_frame(), 0, 1)
+        return self._pipeline.prepare(whole, (), 0)
 
     def __iter__(self) -> "Loader":
         if self.split == "eval":
@@ -221,16 +215,14 @@ class Loader:
             if not self._positioned:
                 _checks.check_lightning_resume(lambda: self.step * self._micro_batches)
                 self._positioned = True
-            if not self._divides:
-                self.outlook().check_divides(self.world_size, self._micro_batches)
-                self._divides = True
+            self._state_limits()
             if (taken := self._session.take()) is None:
                 raise StopIteration
-            pending += self._split_step(*taken)
+            pending += split_step(*taken, self._micro_batches)
         if pipeline.works_ahead:
             micro_batch, *upcoming = pending
             for frame, step in self._session.upcoming(_STEPS_AHEAD):
-                upcoming += self._split_step(frame, step)
+                upcoming += split_step(frame, step, self._micro_batches)
             batch = pipeline.prepare(micro_batch, upcoming, self.rank)
         else:
             batch = pipeline.collate(pending[0])
@@ -261,7 +253,7 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch yielded. It is the same on every rank."""
-        self._check_between_steps("state_dict()")
+        self._pending.check_empty("state_dict()")
         position = self._session.position()
         return _checkpoint.write_state(position, self._session.calls(position.step))
 
@@ -273,7 +265,7 @@ class Loader:
 
     def seek(self, step: int) -> None:
         """Go on from any step."""
-        self._move(_at("step", step))
+        self._move(position_at("step", step))
 
     def change(
         self,
@@ -283,8 +275,9 @@ class Loader:
     ) -> dict[str, Any]:
         """Change the job from the next step on. Every process must call it at the same step.
 
-        It takes the keys of `POST /v1/jobs/{job}/changes` but `step`, waits while new data is
-        prepared, and returns that route's answer.
+        It takes the keys of `POST /v1/jobs/{job}/changes` but `step`, such as `batch_size`,
+        `append` and `exclude`, waits while new data is prepared, and returns that route's answer.
+        With `partial=True`, sources that `weights` does not name keep their weight.
         """
         change = {"weights": weights, "sources": sources or {}, **change}
         answer: dict[str, Any] = self._change_hook(change, self._send_change)
@@ -344,8 +337,12 @@ class Loader:
 
     def _send_change(self, change: _Json) -> _Json:
         self._check_open()
-        self._check_between_steps("change()")
-        return self._session.change(to_json(change))
+        self._pending.check_empty("change()")
+        if not isinstance(partial := change.get("partial", False), bool):
+            raise InvalidError(f"partial must be True or False, not {partial!r}.")
+        self._state_limits()
+        keys = {key: value for key, value in change.items() if key != "partial"}
+        return self._session.change(to_json(keys), partial=partial)
 
     def _close(self, *, finished: bool, timeout: float | None = None) -> None:
         self._closed = True
@@ -354,14 +351,18 @@ class Loader:
         if "_session" in vars(self):
             self._session.leave(finished=finished, timeout=timeout)
 
-    def _split_step(self, frame: Frame, step: int) -> list[MicroBatch]:
-        rows = frame.rows[step - frame.start]
-        if self._micro_batches == 1:
-            return [MicroBatch(frame, step, range(rows))]
-        size = rows // self._micro_batches
-        return [
-            MicroBatch(frame, step, range(first, first + size)) for first in range(0, rows, size)
-        ]
+    def _state_limits(self) -> None:
+        """Tell the server which shapes the loop can take, unless it knows."""
+        if self._limits_stated:
+            return
+        limits = pb.ShapeLimits.FromString(self._limits.SerializeToString())
+        if self._micro_batches > 1:
+            self.outlook().check_divides(self.world_size, self._micro_batches)
+            limits.rows_multiple = min(
+                math.lcm(limits.rows_multiple, self._micro_batches), MOST_ROWS
+            )
+        self._session.set_limits(limits)
+        self._limits_stated = True
 
     def _move(self, position: pb.Position, calls: int = 0) -> None:
         self._session.move(position, calls)
@@ -372,30 +373,9 @@ class Loader:
         if self._closed:
             raise InvalidError("This Loader is closed. Make a new one.")
 
-    def _check_between_steps(self, action: str) -> None:
-        if self._pending:
-            raise InvalidError(
-                f"{action} needs a whole step, and {len(self._pending)} micro-batch(es) of step "
-                f"{self.step} are yet to be yielded. Call it after the step's last one."
-            )
-
     def __getitem__(self, index: object) -> Any:
         # A DataLoader takes whatever has a length for a dataset, and asks it for items.
         raise InvalidError(_checks.IN_A_WORKER)
 
     def __reduce__(self) -> Any:
         raise InvalidError(_checks.IN_A_WORKER)
-
-
-def _names(argument: str, given: object) -> pb.Names | None:
-    if given is None:
-        return None
-    if isinstance(given, Iterable) and not isinstance(given, str):
-        names = list(given)
-        if all(isinstance(name, str) for name in names):
-            return pb.Names(names=names)
-    raise InvalidError(f"{argument} must be a list of names, not {given!r}.")
-
-
-def _at(name: str, step: int) -> pb.Position:
-    return pb.Position(step=_checks.whole_number(name, step))

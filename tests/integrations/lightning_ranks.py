@@ -140,6 +140,13 @@ def resume_a_bare_loader(address, job, folder):
     return fit_bare(folder / "bare-1", 2, 3), str(caught.value)
 
 
+def fit_across_sizes(address, fixed_epochs, derived_epochs):
+    """The rows of a run that can follow a new batch size, and the refusal of one that cannot."""
+    with pytest.raises(InvalidError) as caught:
+        fit(address, derived_epochs, evaluate=False)
+    return fit(address, fixed_epochs, evaluate=False, max_epochs=1)["rows"], str(caught.value)
+
+
 def refusals(address, job, folder):
     def refusal(checkpoint=None, loader=None, **options):
         with (

@@ -131,3 +131,13 @@ def test_the_example_resumes_with_identical_weights(service, tmp_path):
     whole, parts = (torch.load(tmp_path / name / "last.ckpt") for name in ("whole", "parts"))
     assert parts["feedline"]["loader"]["step"] == 10
     torch.testing.assert_close(parts["state_dict"], whole["state_dict"], rtol=0, atol=0)
+
+
+def test_a_new_batch_size_is_followed_unless_it_would_alter_the_length_of_an_epoch(service):
+    schedule = [{"step": 2, "batch_size": 12}]
+    fixed, derived = new_job(service, schedule=schedule), service.job(schedule=schedule)
+    [(rows, refusal)] = on_ranks(1, "fit_across_sizes", service.address, fixed, derived)
+    assert rows == expected(service, fixed, 0, 3)
+    assert [len(each) for each in rows.values()] == [8, 8, 12]
+    assert "Give the job a `steps_per_epoch`" in refusal
+    assert service.status(derived)["cursor"] == 0

@@ -155,3 +155,22 @@ def test_unclear_meshes_are_refused_and_closing_outlives_the_process_group(servi
     job = service.job()
     assert all(launch(4, odd_meshes, service.address, job))
     assert service.status(job)["cursor"] == 2
+
+
+def inner_batches(address, job):
+    mesh, seen = new_mesh(pp=3), []
+    for options in [
+        {"inner_fields": ["position_ids"], "shift": True},
+        {"fields": ["position_ids"]},
+        {"fields": ["input_ids", "position_ids"]},
+    ]:
+        with Loader.from_mesh(address, job, mesh, observe=True, **options) as loader:
+            seen.append({name: value.tolist() for name, value in next(loader).items()})
+    return seen
+
+
+def test_an_inner_stage_can_ask_for_positions(service):
+    first, inner, last = launch(3, inner_batches, service.address, text_job(service))
+    positions = {"position_ids": first[0]["position_ids"]}
+    assert (inner, last) == ([positions, positions, {}], first)
+    assert list(first[0]) == ["input_ids", "labels", "position_ids"]

@@ -14,6 +14,8 @@ from feedline.errors import InvalidError
 from feedline.frames import BatchInfo
 from feedline.v1 import feedline_pb2 as pb
 
+_Maker = Callable[[int, range], Any]
+
 
 class Frame:
     """One rank's rows of the steps from `start` to before `stop`.
@@ -33,7 +35,7 @@ class Frame:
         self.fields, self._payload = fields, payload
         self.source_names = list(header.source_names) or names
         self._header, self._first_rows = header, [0, *accumulate(self.rows)]
-        makers: dict[str, Callable[[int, range], Any]] = {}
+        makers: dict[str, _Maker] = {}
         self._collator, self._has_answers = None, False
         if header.HasField("grid"):
             tokens = self._collator = TokenCollator(header.grid, self.rows, payload, header.valid)
@@ -46,11 +48,12 @@ class Frame:
                 self._has_answers |= name == "labels"
         self._makers = [(name, makers[name]) for name in fields]
 
-    def batch(self, step: int, rows: range) -> dict[str, Any]:
+    def batch(self, step: int, rows: range, *, shift: bool = False) -> dict[str, Any]:
         """Return some rows of a step, in arrays and lists of their own."""
-        return {name: make(step - self.start, rows) for name, make in self._makers}
+        makers = self._shifted_makers if shift else self._makers
+        return {name: make(step - self.start, rows) for name, make in makers}
 
-    def flat_batch(self, step: int, rows: range) -> dict[str, Any]:
+    def flat_batch(self, step: int, rows: range, *, shift: bool, fixed: bool) -> dict[str, Any]:
         """Return some rows of a step with their tokens in one row."""
         if not self.fields:
             return {}
@@ -58,16 +61,33 @@ class Frame:
             raise InvalidError(
                 "flatten would join rows that each have their own `target` or `label`. Remove it."
             )
-        if self._collator is None or not self._header.grid.pieces:
+        if (tokens := self._collator) is None or not self._header.grid.pieces:
             raise InvalidError(
                 "flatten needs a job in a token mode, and labels or position_ids among the fields."
             )
         index = step - self.start
         extras = {n: make(index, rows) for n, make in self._makers if n not in _wire.FIELDS}
-        flat = self._collator.flattened(index, rows) | extras
+        labels = (tokens.shifted_labels if shift else tokens.labels)(index, rows)
+        flatten = tokens.flattened_to_capacity if fixed else tokens.flattened
+        flat = flatten(index, rows, labels) | extras
         return {
             n: value for n, value in flat.items() if n in self.fields or n not in _wire.FIELDS[:2]
         }
+
+    @cached_property
+    def _shifted_makers(self) -> list[tuple[str, _Maker]]:
+        if not self.fields:
+            return []
+        if (tokens := self._collator) is None:
+            raise InvalidError(
+                "shift needs a job in a token mode, such as `mode: pack`. Remove it."
+            )
+        if self._has_answers:
+            raise InvalidError(
+                "shift predicts a row's own next tokens, but this job's labels are a `target` or a "
+                "`label`. Remove it."
+            )
+        return [(n, tokens.shifted_labels if n == "labels" else make) for n, make in self._makers]
 
     def begins_epoch(self, step: int) -> bool:
         """Tell whether a step is an epoch's first, unless a change there says otherwise."""

@@ -2,24 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from feedline._batches.device import DevicePrefetcher
-from feedline._batches.frame import Frame
+from feedline._batches.micro_batches import MicroBatch
 from feedline.errors import FeedlineError, InvalidError
 
 Batch = dict[str, Any]
+Flatten = bool | Literal["fixed"]
 Transform = Callable[[Batch, "np.random.Generator"], Batch]
-
-
-class MicroBatch(NamedTuple):
-    """One batch's worth of a frame: a rank's rows of a step, or a micro-batch of them."""
-
-    frame: Frame
-    step: int
-    rows: range
 
 
 class BatchPipeline:
@@ -32,16 +25,20 @@ class BatchPipeline:
     """
 
     def __init__(
-        self, format: str, flatten: bool, transform: Transform | None, device: Any
+        self, format: str, flatten: Flatten, shift: bool, transform: Transform | None, device: Any
     ) -> None:
         if format not in ("torch", "numpy"):
             raise InvalidError(f"format must be 'torch' or 'numpy', not {format!r}.")
+        if isinstance(flatten, str) and flatten != "fixed":
+            raise InvalidError(f"flatten must be True, False or 'fixed', not {flatten!r}.")
+        if not isinstance(shift, bool):
+            raise InvalidError(f"shift must be True or False, not {shift!r}.")
         if device is not None and format != "torch":
             raise InvalidError("device needs format='torch'.")
         if transform is not None and not callable(transform):
             raise InvalidError("transform must be a function of a batch and a NumPy generator.")
         self._tensor = _from_numpy() if format == "torch" else None
-        self._flatten, self._transform = flatten, transform
+        self.flatten, self.shift, self._transform = flatten, shift, transform
         self._to_device = None if device is None else DevicePrefetcher(device)
         self.works_ahead = transform is not None or device is not None
         self._ahead: dict[MicroBatch, Future[Callable[[], Batch]]] = {}
@@ -50,7 +47,10 @@ class BatchPipeline:
     def collate(self, micro_batch: MicroBatch) -> Batch:
         """Return a batch as tensors or arrays, before any transform."""
         frame, step, rows = micro_batch
-        batch = frame.flat_batch(step, rows) if self._flatten else frame.batch(step, rows)
+        if self.flatten:
+            batch = frame.flat_batch(step, rows, shift=self.shift, fixed=self.flatten == "fixed")
+        else:
+            batch = frame.batch(step, rows, shift=self.shift)
         if self._tensor:
             for name, value in batch.items():
                 if isinstance(value, np.ndarray):

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._wire import IGNORED
+from feedline.errors import InvalidError
 from feedline.v1 import feedline_pb2 as pb
 
 _LONGEST_KEPT = 8192
@@ -35,7 +36,7 @@ class TokenCollator:
     the ids, each row's length, the lengths of its segments (the stretches of one document within a
     row) and perhaps a loss mask. Offsets are computed once for the frame.
 
-    The four methods take a step's index within the frame and a range of its rows, and return a new
+    The methods take a step's index within the frame and a range of its rows, and return a new
     int64 array [rows, sequence length]. The thread that makes the batch calls them.
     """
 
@@ -49,6 +50,7 @@ class TokenCollator:
         self._mask = None
         if grid.masked:
             self._mask = np.frombuffer(payload, np.uint8, self._step_offsets[-1], self._ids.nbytes)
+        self._capacity, self._pad_id = grid.capacity, grid.pad_id
         self._valid = np.frombuffer(valid, bool) if 0 in valid else None
 
     def input_ids(self, step: int, rows: range) -> Ints:
@@ -70,6 +72,13 @@ class TokenCollator:
             labels[~self._valid[first:last]] = IGNORED
         return labels
 
+    def shifted_labels(self, step: int, rows: range) -> Ints:
+        """Return each token's successor. A document's first has no label, so none is lost."""
+        labels = self.labels(step, rows)
+        labels[:, :-1] = labels[:, 1:]
+        labels[:, -1] = IGNORED
+        return labels
+
     def position_ids(self, step: int, rows: range) -> Ints:
         """Return positions that start again with each document, and with the padding."""
         _, lengths, firsts = self._segments
@@ -85,21 +94,33 @@ class TokenCollator:
         lengths = self._lengths[first + rows.start : first + rows.stop, None]
         return (np.arange(self._widths[step], dtype=np.int32) < lengths).astype(np.int64)
 
-    def flattened(self, step: int, rows: range) -> dict[str, Any]:
+    def flattened(self, step: int, rows: range, labels: Ints) -> dict[str, Any]:
         """Return the rows as one, without padding, and with bounds for flash attention."""
         real = self.attention_mask(step, rows).astype(bool)
-        positions = self.position_ids(step, rows)[real]
-        bounds = np.append(np.flatnonzero(positions == 0), len(positions)).astype(np.int32)
-        longest = int(np.diff(bounds).max())
-        return {
-            "input_ids": self.input_ids(step, rows)[real][None],
-            "labels": self.labels(step, rows)[real][None],
-            "position_ids": positions[None],
-            "cu_seq_lens_q": bounds,
-            "cu_seq_lens_k": bounds.copy(),
-            "max_length_q": longest,
-            "max_length_k": longest,
-        }
+        ids, positions = self.input_ids(step, rows), self.position_ids(step, rows)
+        return _one_row(ids[real], labels[real], positions[real])
+
+    def flattened_to_capacity(self, step: int, rows: range, labels: Ints) -> dict[str, Any]:
+        """Return the rows as one that is equally long at every step, with padding as segments."""
+        if not self._capacity:
+            raise InvalidError("flatten='fixed' needs a later server than 0.1.0. Upgrade it.")
+        ids, positions = self.input_ids(step, rows), self.position_ids(step, rows)
+        size = self._capacity * len(rows) // self._rows[step]
+        if size == ids.size:
+            return _one_row(ids.ravel(), labels.ravel(), positions.ravel())
+        # A row of `pad` or `bucket` is one document. What equal rows leave over goes to the end.
+        width, rest = divmod(size, len(rows))
+        first = self._first_rows[step]
+        lengths, columns = (
+            self._lengths[first + rows.start : first + rows.stop, None],
+            np.arange(width),
+        )
+        positions = np.where(columns < lengths, columns, columns - lengths)
+        return _one_row(
+            _widened(ids, width, rest, self._pad_id),
+            _widened(labels, width, rest, IGNORED),
+            np.append(positions, np.arange(rest)),
+        )
 
     def _cut(self, values: NDArray[Any], step: int, rows: range) -> NDArray[Any]:
         width = self._widths[step]
@@ -131,6 +152,27 @@ class TokenCollator:
         starts = bounds_of(lengths)
         firsts = np.searchsorted(starts, bounds_of(self._lengths + self._padding))
         return starts, lengths.tolist(), firsts.tolist()
+
+
+def _widened(rows: Ints, width: int, rest: int, filling: int) -> Ints:
+    """Return the rows end to end, each filled up to `width`, and then `rest` more of filling."""
+    joined = np.full(len(rows) * width + rest, filling, np.int64)
+    joined[: len(rows) * width].reshape(-1, width)[:, : rows.shape[1]] = rows
+    return joined
+
+
+def _one_row(ids: Ints, labels: Ints, positions: Ints) -> dict[str, Any]:
+    bounds = np.append(np.flatnonzero(positions == 0), len(positions)).astype(np.int32)
+    longest = int(np.diff(bounds).max())
+    return {
+        "input_ids": ids[None],
+        "labels": labels[None],
+        "position_ids": positions[None],
+        "cu_seq_lens_q": bounds,
+        "cu_seq_lens_k": bounds.copy(),
+        "max_length_q": longest,
+        "max_length_k": longest,
+    }
 
 
 class _PositionRanges(dict[int, memoryview]):

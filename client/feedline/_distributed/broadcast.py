@@ -64,14 +64,23 @@ class BroadcastSession(Session):
         frame = self._frame
         return [(frame, s) for s in range(self.step, frame.stop)[:steps]] if frame else []
 
-    def change(self, change: str) -> dict[str, Any]:
-        if not self._all_have(json.dumps(json.loads(change), sort_keys=True)):
+    def change(self, change: str, *, partial: bool) -> dict[str, Any]:
+        if not self._all_have(json.dumps([json.loads(change), partial], sort_keys=True)):
             raise errors.ConflictError(
                 f"The processes of a group asked for different changes at step {self.step}. "
                 "Every process must call change() with the same arguments."
             )
         self._started = True
-        return self._collective(lambda: (Session.change(self, change), b""))[0]
+        return self._collective(lambda: (Session.change(self, change, partial=partial), b""))[0]
+
+    def set_limits(self, limits: pb.ShapeLimits) -> None:
+        def on_leader() -> _Outcome:
+            Session.set_limits(self, limits)
+            return {}, b""
+
+        if self._started and limits != self._request.limits:
+            self._collective(on_leader)
+        super().set_limits(limits)
 
     def move(self, position: pb.Position, calls: int = 0) -> None:
         self._leave_together(lambda: Session.move(self, position, calls))

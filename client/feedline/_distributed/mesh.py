@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from feedline._wire import FIELDS
 from feedline.errors import InvalidError
 
 _DATA = {
@@ -92,6 +93,16 @@ class MeshCoordinates:
         """Whether it is in a pipeline stage that sees neither inputs nor labels."""
         dim = self.pipeline
         return dim is not None and 0 < self.mesh.get_coordinate()[dim] < self.mesh.size(dim) - 1
+
+    def fields(self, fields: Any, inner_fields: Any) -> Any:
+        """Return the keys that this stage gets. See `Loader.from_mesh`."""
+        if not self.is_inner_stage:
+            return fields
+        if inner_fields is not None:
+            return inner_fields
+        # No outer stage could do with these alone, so they are meant for this one.
+        is_for_attention = isinstance(fields, list | tuple) and all(f in FIELDS[2:] for f in fields)
+        return fields if is_for_attention else []
 
     def peer_group(self) -> Any:
         """Make the group of the processes that get these very batches, unless this one is alone.

@@ -31,7 +31,7 @@ class _Attempt:
 
     def __init__(self) -> None:
         self.call: Any = None
-        self.over = False
+        self.is_open = self.over = False
         self.from_prefetch = False
         """Whether the server may refuse it for steps that have not been handed out."""
         self.report_due = threading.Event()
@@ -138,6 +138,16 @@ class Prefetcher:
             self._drop_prefetch()
             self._attempt.end()
 
+    def set_limits(self, limits: pb.ShapeLimits) -> None:
+        """Open again with other limits, and return once the server has stored them."""
+        with self._lock:
+            self._request.limits.CopyFrom(limits)
+            self._drop_prefetch()
+            self._attempt.end()
+            self._timeout.restart()
+            while self._attempt.over or not self._attempt.is_open:
+                self._wait()
+
     def stop(self) -> None:
         """Stop receiving."""
         self._stopped = True
@@ -235,7 +245,8 @@ class Prefetcher:
                     frame = Frame(reply.frame, payload, fields, names)
                     names = frame.source_names
                 elif reply.HasField("opened"):
-                    fields, attempt.from_prefetch = list(reply.opened.fields), True
+                    fields = list(reply.opened.fields)
+                    attempt.is_open = attempt.from_prefetch = True
                     self._channel.answered()
                 with self._lock:
                     if not attempt.over:

@@ -98,10 +98,8 @@ class Session:
             self._prefetcher.needs_labelled = True
         if frame.has_total(step):
             return
-        request = self._copy_of_request()
-        request.observe = True
+        request = self._observer_request(step)
         request.fields.CopyFrom(pb.Names())
-        request.start.CopyFrom(pb.Position(step=step))
         observer = Prefetcher(self._channel, request, self._timeout)
         try:
             if again := observer.take():
@@ -110,6 +108,26 @@ class Session:
             observer.stop()
         if self._prefetcher:
             self._prefetcher.refresh()
+
+    def set_limits(self, limits: pb.ShapeLimits) -> None:
+        """State which shapes this reader can take. In a run, they hold once this returns."""
+        if limits == self._request.limits:
+            return
+        if self._prefetcher and self._prefetcher.opened:
+            self._join().set_limits(limits)
+        else:
+            Session.leave(self, finished=False)  # The old limits may be why it was refused.
+        self._request.limits.CopyFrom(limits)
+
+    def first_frame(self) -> Frame:
+        """Return the job's first step with the rows of all ranks. This joins no run."""
+        request = self._observer_request(0)
+        request.rank, request.world_size, request.prefetch_bytes = 0, 1, 1
+        observer = Session(self._channel, request, self._timeout)
+        try:
+            return observer.take()[0]  # type: ignore[index]  # A first one raises at the end.
+        finally:
+            observer.leave(finished=False)
 
     def begins_epoch(self) -> bool:
         """Tell whether the next step is an epoch's first, while this reader is in a run."""
@@ -131,7 +149,7 @@ class Session:
         self._set_position(position, calls)
         self._fetched = self._ended = False
 
-    def change(self, change: str) -> dict[str, Any]:
+    def change(self, change: str, *, partial: bool) -> dict[str, Any]:
         """Make a change that applies from the next step on."""
         if self._request.observe:
             raise InvalidError("Only a training loader makes changes. Use feedline.Control.")
@@ -143,6 +161,7 @@ class Session:
             position=prefetcher.position(),
             call=self.calls(prefetcher.step),
             change=change,
+            partial=partial,
         )
         try:
             reply = self._channel.ask("Change", request, pb.ChangeReply, self._timeout)
@@ -196,6 +215,13 @@ class Session:
             raise InvalidError(_checks.IN_A_WORKER)
         self._prefetcher.wait_until_open()
         return self._prefetcher
+
+    def _observer_request(self, step: int) -> pb.Open:
+        request = self._copy_of_request()
+        request.observe, request.left_generation = True, 0
+        request.start.CopyFrom(pb.Position(step=step))
+        request.ClearField("limits")
+        return request
 
     def _copy_of_request(self) -> pb.Open:
         return pb.Open.FromString(self._request.SerializeToString())

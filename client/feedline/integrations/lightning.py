@@ -39,7 +39,6 @@ class FeedlineDataModule(LightningDataModule):  # type: ignore[misc]
                 f"The loader has micro_batches={self.loader.micro_batches}, but the Trainer has "
                 f"accumulate_grad_batches={per_step}. Leave micro_batches out: the Trainer sets it."
             )
-        self.loader.outlook().check_divides(self.loader.world_size, per_step)
         self.loader.micro_batches = per_step
         self._callback = _CheckpointCallback(self.loader)
         others = [each for each in trainer.callbacks if not isinstance(each, _CheckpointCallback)]
@@ -110,7 +109,17 @@ class _Epochs:
 
     def __init__(self, callback: _CheckpointCallback, trainer: Any) -> None:
         self.loader, self._callback, self._trainer = callback.loader, callback, trainer
-        self._length = len(self.loader)
+        outlook, self._length = self.loader.outlook(), len(self.loader)
+        outlook.check_divides(self.loader.world_size, self.loader.micro_batches)
+        if not outlook.fixed_epochs and len(outlook.batch_sizes) == 1:
+            self.loader.limit_shapes(
+                batch_size=outlook.batch_sizes[0],
+                seq_len=outlook.seq_len,
+                reason=(
+                    "Lightning takes an epoch's length once, and a new shape would alter it. Give "
+                    "the job a `steps_per_epoch`, and Lightning follows."
+                ),
+            )
 
     def __len__(self) -> int:
         return self._length

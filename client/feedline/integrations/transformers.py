@@ -86,6 +86,7 @@ class FeedlineTrainerMixin(_Base):  # type: ignore[misc,valid-type]
         )
         checks.check_tokenizer(train_loader.outlook, self.processing_class)
         self._collator.start_training(train_loader.outlook, self._data_ranks())
+        checks.limit_shapes(self.loader, train_loader.outlook, self.args)
         with train_loader.running():
             return super().train(checkpoint or resume_from_checkpoint, *given, **options)
 

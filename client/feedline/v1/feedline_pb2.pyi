@@ -50,14 +50,16 @@ class Open(_message.Message):
     def __init__(self, job: _Optional[str] = ..., reader: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., generation: _Optional[int] = ..., left_generation: _Optional[int] = ..., observe: bool = ..., fields: _Optional[_Union[Names, _Mapping]] = ..., prefetch_bytes: _Optional[int] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., evaluate: bool = ..., sources: _Optional[_Union[Names, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[ShapeLimits, _Mapping]] = ...) -> None: ...
 
 class ShapeLimits(_message.Message):
-    __slots__ = ("rows_multiple", "fixed_batch_size", "fixed_seq_len")
+    __slots__ = ("rows_multiple", "batch_size", "seq_len", "reason")
     ROWS_MULTIPLE_FIELD_NUMBER: _ClassVar[int]
-    FIXED_BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
-    FIXED_SEQ_LEN_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    SEQ_LEN_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
     rows_multiple: int
-    fixed_batch_size: str
-    fixed_seq_len: str
-    def __init__(self, rows_multiple: _Optional[int] = ..., fixed_batch_size: _Optional[str] = ..., fixed_seq_len: _Optional[str] = ...) -> None: ...
+    batch_size: int
+    seq_len: int
+    reason: str
+    def __init__(self, rows_multiple: _Optional[int] = ..., batch_size: _Optional[int] = ..., seq_len: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Names(_message.Message):
     __slots__ = ("names",)
@@ -209,18 +211,22 @@ class Frame(_message.Message):
     def __init__(self, first_step: _Optional[int] = ..., rows: _Optional[_Iterable[int]] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., source_names: _Optional[_Iterable[str]] = ..., sources: _Optional[bytes] = ..., labelled: _Optional[_Iterable[int]] = ..., grid: _Optional[_Union[Grid, _Mapping]] = ..., columns_offset: _Optional[int] = ..., valid: _Optional[bytes] = ..., seed: _Optional[int] = ..., skipped_labelled: bool = ...) -> None: ...
 
 class Grid(_message.Message):
-    __slots__ = ("id_bytes", "widths", "lengths", "pieces", "masked")
+    __slots__ = ("id_bytes", "widths", "lengths", "pieces", "masked", "capacity", "pad_id")
     ID_BYTES_FIELD_NUMBER: _ClassVar[int]
     WIDTHS_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     PIECES_FIELD_NUMBER: _ClassVar[int]
     MASKED_FIELD_NUMBER: _ClassVar[int]
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    PAD_ID_FIELD_NUMBER: _ClassVar[int]
     id_bytes: int
     widths: _containers.RepeatedScalarFieldContainer[int]
     lengths: bytes
     pieces: bytes
     masked: bool
-    def __init__(self, id_bytes: _Optional[int] = ..., widths: _Optional[_Iterable[int]] = ..., lengths: _Optional[bytes] = ..., pieces: _Optional[bytes] = ..., masked: bool = ...) -> None: ...
+    capacity: int
+    pad_id: int
+    def __init__(self, id_bytes: _Optional[int] = ..., widths: _Optional[_Iterable[int]] = ..., lengths: _Optional[bytes] = ..., pieces: _Optional[bytes] = ..., masked: bool = ..., capacity: _Optional[int] = ..., pad_id: _Optional[int] = ...) -> None: ...
 
 class End(_message.Message):
     __slots__ = ("step",)

@@ -102,7 +102,9 @@ class FeedService:
             request = pb.ChangeRequest.FromString(data)
             spec = await asyncio.to_thread(_read_change, request.change)
             position = wire.read_position(request.position)
-            call = Call(request.reader, request.generation, position, request.call, spec)
+            call = Call(
+                request.reader, request.generation, position, request.call, spec, request.partial
+            )
             async for reply in self._service.change(request.job, call):
                 if isinstance(reply, Waiting):
                     message = pb.ChangeReply(waiting=pb.Waiting(reason=reply.reason))

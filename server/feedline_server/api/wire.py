@@ -11,11 +11,11 @@ from feedline.v1 import feedline_pb2 as pb
 from feedline_server.errors import Invalid
 from feedline_server.jobs.batches.frames import Frame
 from feedline_server.jobs.serving.handshake import LeaveRequest, Opened, OpenRequest
-from feedline_server.jobs.serving.sender import End, Waiting, Warnings
-from feedline_server.jobs.shape_limits import ShapeLimits
+from feedline_server.jobs.serving.sender import End, Padding, Waiting, Warnings
 from feedline_server.jobs.state.checkpoints import Position
 from feedline_server.jobs.state.run import ReaderProgress
 from feedline_server.jobs.state.run_state import JoinRequest
+from feedline_server.jobs.state.shape_limits import ShapeLimits
 from feedline_server.limits import check_batch_bytes
 from feedline_server.order import Epoch
 from feedline_server.spec.job import MAX_STEP
@@ -57,10 +57,10 @@ def read_open(message: pb.Open) -> OpenRequest:
 
 
 def _read_limits(message: pb.ShapeLimits) -> ShapeLimits:
-    reasons = message.fixed_batch_size, message.fixed_seq_len
-    if max(map(len, reasons)) > LONGEST_REASON:
-        raise Invalid(f"A reason in `limits` has at most {LONGEST_REASON} characters.")
-    return ShapeLimits(message.rows_multiple or 1, *reasons)
+    if len(message.reason) > LONGEST_REASON:
+        raise Invalid(f"The reason in `limits` has at most {LONGEST_REASON} characters.")
+    multiple = message.rows_multiple or 1
+    return ShapeLimits(multiple, message.batch_size, message.seq_len, message.reason)
 
 
 def read_leave(message: pb.LeaveRequest) -> LeaveRequest:
@@ -99,7 +99,9 @@ def write_reply(reply: Waiting | Warnings | Opened | End | bytes) -> bytes:
         history=reply.position.history,
         epoch=_epoch(reply.epoch),
         fields=reply.fields,
-        batch_sizes=reply.batch_sizes,
+        batch_sizes=reply.shapes[0].rows,
+        shapes=[pb.Shape(step=step, batch_sizes=rows, seq_len=n) for step, rows, n in reply.shapes],
+        fixed_epochs=reply.fixed_epochs,
         end=reply.end,
         vocabulary=reply.vocabulary,
         mode=reply.mode,
@@ -111,7 +113,7 @@ def write_reply(reply: Waiting | Warnings | Opened | End | bytes) -> bytes:
     return pb.ReadReply(opened=opened).SerializeToString()
 
 
-def write_frame(frame: Frame) -> bytes:
+def write_frame(frame: Frame, padding: Padding) -> bytes:
     """Serialize a ReadReply with a frame, in one copy from the cache.
 
     Joined messages parse as one, so the payload need not pass through protobuf.
@@ -135,6 +137,7 @@ def write_frame(frame: Frame) -> bytes:
         header.grid.widths.extend(grid.widths.tolist())
         header.grid.lengths = grid.lengths.tobytes()
         header.grid.masked = grid.mask is not None
+        header.grid.capacity, header.grid.pad_id = padding
         size = int(np.dot(frame.rows, grid.widths)) * (grid.id_bytes + header.grid.masked)
         payload += [*grid.ids, *(grid.mask or ())]
     if frame.columns:

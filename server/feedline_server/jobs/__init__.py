@@ -2,5 +2,4 @@
 
 `state` is a stored job. `changes` writes to it, `batches` turns it into frames, and `status`
 reports on it. `serving` uses those for readers, and `admin` for operators. Start with `state`.
-`shape_limits.py` says which batch sizes and lengths a reader can follow.
 """

@@ -120,6 +120,8 @@ def check_loader(name: str, loader: object, split: str) -> None:
     """Refuse what is not a loader of tensors from the start of this split."""
     if not isinstance(loader, Loader) or loader.split != split:
         raise InvalidError(f"{name} must be a feedline.Loader with split={split!r}.")
+    if loader._pipeline.shift:
+        raise InvalidError(f"Remove shift from {name}: the Trainer's models shift their labels.")
     if loader._request.start.step and not loader._request.left_generation and split == "train":
         raise InvalidError(
             "The Trainer's step N is the job's step N, so it positions the loader itself. Remove "
@@ -154,6 +156,22 @@ def check_batches(outlook: Outlook, args: Any, ranks: int) -> None:
             f"{args.train_batch_size} a batch x {parts} accumulated x {ranks} rank(s). Set "
             f"per_device_train_batch_size x gradient_accumulation_steps to one of {fitting}."
         )
+
+
+def limit_shapes(loader: Loader, outlook: Outlook, args: Any) -> None:
+    """Have the server refuse a batch size or a `seq_len` that the Trainer could not follow."""
+    if len(outlook.batch_sizes) > 1:
+        return  # A job with buckets has one shape for life.
+    cuts = getattr(args, "max_length", None) not in (None, getattr(type(args), "max_length", None))
+    loader.limit_shapes(
+        batch_size=outlook.batch_sizes[0],
+        seq_len=outlook.seq_len if args.max_steps <= 0 or cuts else None,
+        reason=(
+            "Hugging Face's Trainer keeps one batch size, and follows seq_len only with max_steps "
+            "set and max_length unset. Stop it at a checkpoint, make the change then, and resume "
+            "with settings that fit."
+        ),
+    )
 
 
 def saved_state(checkpoint: str) -> dict[str, Any]:

@@ -61,8 +61,11 @@ class TrainLoader:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Guard the loader's changes, and at the end leave the run, which stores the cursor."""
-        with self.loader.intercept_changes(self._guard_change), self.loader.running():
-            yield
+        try:
+            with self.loader.intercept_changes(self._guard_change), self.loader.running():
+                yield
+        finally:
+            self.loader.limit_shapes()
 
     def _guard_change(self, change: dict[str, Any], send: Callable[[dict[str, Any]], Any]) -> Any:
         if self.saving:

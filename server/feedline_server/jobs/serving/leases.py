@@ -250,6 +250,8 @@ class LeaseKeeper:
     def _wake_from_any_thread(self) -> None:
         snapshot, run = self.job.snapshot, self.job.snapshot.run_state.run
         warnings = (*snapshot.run_state.changed_files, *snapshot.plan.warnings)
+        if run and run.warning:
+            warnings += (run.warning,)
         if not (run and run.reads_without_peers):
             self._peers_seen = time.monotonic()
         elif time.monotonic() - self._peers_seen > READER_TIMEOUT:

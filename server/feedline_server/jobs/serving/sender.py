@@ -8,10 +8,12 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from feedline._malloc import raise_mmap_threshold
+from feedline_server.data import BatchSchema
 from feedline_server.errors import Damaged, DataError, ServerError, Stale, Unavailable
 from feedline_server.jobs.batches.frames import Frame, FrameBuilder
 from feedline_server.jobs.batches.splits import Split
@@ -20,8 +22,10 @@ from feedline_server.jobs.batches.streamed import ShardNotReady
 from feedline_server.jobs.serving.handshake import Opened, OpenRequest
 from feedline_server.jobs.serving.leases import LeaseKeeper, ReaderConnection
 from feedline_server.jobs.state.job import JobSnapshot
+from feedline_server.jobs.state.plan import Plan
 from feedline_server.jobs.state.run import HEARTBEAT
 from feedline_server.jobs.state.run_state import Failure
+from feedline_server.jobs.state.shape_limits import check_reader
 from feedline_server.util.aio import call_on, wait
 
 _PREFETCH_BYTES = 16 << 20
@@ -53,6 +57,27 @@ class End:
     step: int
 
 
+class Padding(NamedTuple):
+    """What a reader needs to give all steps one shape. See `Grid` in the proto."""
+
+    capacity: int
+    pad_id: int
+
+    @classmethod
+    def of(cls, frame: Frame, schema: BatchSchema, world_size: int) -> "Padding":
+        """Return that of a frame, whose steps have one batch size and one `seq_len`."""
+        if schema.mode.has_buckets:
+            tokens = max(limit * rows for limit, rows in schema.buckets)
+            return cls(tokens // world_size, schema.pad_id)
+        width = schema.shaping.width
+        if frame.grid and not schema.mode.is_ragged:
+            width = int(frame.grid.widths[0])
+        return cls(int(frame.rows[0]) * width, schema.pad_id)
+
+
+Encoder = Callable[[Frame, Padding], bytes]
+
+
 class FrameExecutor:
     """The threads on which a replica builds the frames that are too slow for the event loop."""
 
@@ -81,11 +106,11 @@ class FrameSender:
         connection: ReaderConnection,
         request: OpenRequest,
         opened: Opened,
-        encode: Callable[[Frame], bytes],
+        encode: Encoder,
     ) -> None:
         self._keeper, self._connection, self._encode = keeper, connection, encode
         join_request = request.join_request
-        self._evaluation = opened.evaluation
+        self._evaluation, self._world_size = opened.evaluation, join_request.world_size
         step_stats = (
             GlobalStepStats(keeper.step_stats.shard_resolver)
             if opened.evaluation
@@ -100,6 +125,7 @@ class FrameSender:
         self._most_steps, self._last_frame = 0, (0, 1)
         """The most steps that a frame has had, and the steps and bytes of the last."""
         self._split: Split | None = None
+        self._first_shape = opened.shapes[0]
         self._ended = self._slow = False
         self._told = 0.0
         self._not_ready: ShardNotReady | None = None
@@ -203,6 +229,10 @@ class FrameSender:
         agrees = end == self.step if self._ended else end in (None, self.step)
         if not agrees or split.history(self.step) != self._history:
             raise Stale("The job has changed below the steps that were sent.")
+        if isinstance(split, Plan):
+            # No change is checked against an observer, or against a run that seemed to be gone.
+            limits, shapes = self._connection.reader.limits, split.shapes_from(self.step)
+            check_reader(limits, self._world_size, self._first_shape, shapes)
         self._split = split
 
     def _has_credit(self) -> bool:
@@ -233,7 +263,7 @@ class FrameSender:
         if frame is None:
             self._ended = True
             return End(self.step)
-        encoded = self._encode(frame)
+        encoded = self._encode(frame, Padding.of(frame, split.batch_schema, self._world_size))
         seconds = time.monotonic() - started
         executor.on_frame(len(encoded), seconds)
         self._slow = seconds > _SLOW_FRAME

@@ -11,14 +11,20 @@ from weakref import WeakValueDictionary
 
 from feedline_server.data.progress import describe_progress
 from feedline_server.errors import Damaged, Invalid, TooLarge, Unavailable
-from feedline_server.jobs.batches.frames import Frame
 from feedline_server.jobs.batches.shard_prefetch import ShardPrefetcher
 from feedline_server.jobs.changes.background import PreparationLoop
 from feedline_server.jobs.serving import handshake
 from feedline_server.jobs.serving.changes import TrainerChanges
 from feedline_server.jobs.serving.handshake import LeaveRequest, Opened, OpenRequest
 from feedline_server.jobs.serving.leases import LeaseKeeper, ReaderConnection, Request
-from feedline_server.jobs.serving.sender import End, FrameExecutor, FrameSender, Waiting, Warnings
+from feedline_server.jobs.serving.sender import (
+    Encoder,
+    End,
+    FrameExecutor,
+    FrameSender,
+    Waiting,
+    Warnings,
+)
 from feedline_server.jobs.state.job import Job
 from feedline_server.jobs.state.rank_stats import rank_stats, short_id
 from feedline_server.jobs.state.registry import Registry
@@ -90,7 +96,7 @@ class ReaderService:
         self,
         request: OpenRequest,
         progress: AsyncIterator[ReaderProgress],
-        encode: Callable[[Frame], bytes],
+        encode: Encoder,
     ) -> AsyncGenerator[Waiting | Warnings | Opened | bytes | End, None]:
         """Add a reader to a run, then send it frames until it goes."""
         job = await self._get(request.job)

@@ -14,7 +14,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, PlainSerializer
 
-from feedline_server.jobs.shape_limits import ShapeLimits, check_shape, strictest
+from feedline_server.jobs.state.shape_limits import ShapeLimits, check_shape, strictest
 
 HEARTBEAT = 1.0
 """Seconds between a replica's reports on its readers."""
@@ -109,6 +109,8 @@ class Run(BaseModel):
     """Whether all its ranks have ever been live at once."""
     last_call: tuple[int, int] | None = None
     """The step and number of the latest change that it made."""
+    warning: str = ""
+    """About how it started."""
     grouped: bool = False
     readers: dict[str, ReaderGroup] = {}
     """By the reader's id or, once grouped, by the group's name."""

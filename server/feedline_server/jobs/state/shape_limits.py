@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from feedline_server.errors import Invalid
+from feedline_server.order import Shape
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,9 @@ class ShapeLimits:
     """See `ShapeLimits` in the proto. It is stored as JSON, so its fields keep their names."""
 
     rows_multiple: int = 1
-    fixed_batch_size: str = ""
-    fixed_seq_len: str = ""
+    batch_size: int = 0
+    seq_len: int = 0
+    reason: str = ""
 
 
 def strictest(limits: Iterable[ShapeLimits | None]) -> ShapeLimits | None:
@@ -28,8 +30,10 @@ def strictest(limits: Iterable[ShapeLimits | None]) -> ShapeLimits | None:
         return None
     return ShapeLimits(
         math.lcm(*(each.rows_multiple for each in stated)),
-        max((each.fixed_batch_size for each in stated), default=""),
-        max((each.fixed_seq_len for each in stated), default=""),
+        # Those that fix a value agree on it, since each was checked against the same job.
+        max((each.batch_size for each in stated), default=0),
+        max((each.seq_len for each in stated), default=0),
+        max((each.reason for each in stated), default=""),
     )
 
 
@@ -45,18 +49,40 @@ def check_shape(
             "readers, or a replica that serves the job, is of release 0.1.0. Upgrade the feedline "
             "package on the trainers and the servers."
         )
-    for key, value, reason in (
-        ("batch_size", batch_size, limits.fixed_batch_size),
-        ("seq_len", seq_len, limits.fixed_seq_len),
+    for key, value, fixed in (
+        ("batch_size", batch_size, limits.batch_size),
+        ("seq_len", seq_len, limits.seq_len),
     ):
-        if value and reason:
-            raise Invalid(f"The run cannot follow a change to {key} {value}. {reason}")
+        if value and fixed and value != fixed:
+            raise Invalid(f"The run takes only {key} {fixed}, not {value}. {limits.reason}")
     if batch_size:
         check_rows([batch_size], ranks, limits.rows_multiple)
 
 
-def check_rows(batch_sizes: Sequence[int], ranks: int, multiple: int = 1) -> None:
-    """Refuse sizes that do not give all ranks equally many rows, a multiple of `multiple`."""
+def check_reader(
+    limits: ShapeLimits | None, ranks: int, start: Shape, shapes: Sequence[Shape]
+) -> None:
+    """Refuse a reader that began with one shape unless it can take all of some others."""
+    every_size = [rows for shape in shapes for rows in shape.rows]
+    for shape in shapes:
+        try:
+            check_rows(shape.rows, ranks, limits.rows_multiple if limits else 1, every_size)
+            batch_size = shape.rows[0] if limits or shape.rows != start.rows else None
+            seq_len = shape.seq_len if limits or shape.seq_len != start.seq_len else None
+            check_shape(limits, ranks, batch_size, seq_len)
+        except Invalid as error:
+            if shape.step <= start.step:
+                raise
+            raise Invalid(f"The job's shape changes at step {shape.step}. {error}") from None
+
+
+def check_rows(
+    batch_sizes: Sequence[int], ranks: int, multiple: int = 1, others: Sequence[int] = ()
+) -> None:
+    """Refuse sizes that do not give all ranks equally many rows, a multiple of `multiple`.
+
+    The world sizes that the error suggests suit the `others` too.
+    """
     unit = ranks * multiple
     if (rows := next((size for size in batch_sizes if size % unit), None)) is None:
         return
@@ -67,7 +93,7 @@ def check_rows(batch_sizes: Sequence[int], ranks: int, multiple: int = 1) -> Non
             f"divide into its micro-batches: they must be a multiple of {multiple}.\n"
             f"Use a batch_size of {sizes}."
         )
-    common = math.gcd(*batch_sizes)
+    common = math.gcd(*batch_sizes, *others)
     worlds = [n for n in range(1, common + 1) if common % n == 0]
     raise Invalid(
         f"batch_size {rows} does not divide over {ranks} ranks, so they would take different "

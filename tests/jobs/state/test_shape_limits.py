@@ -3,8 +3,8 @@
 import pytest
 
 from feedline_server.errors import Invalid
-from feedline_server.jobs.shape_limits import ShapeLimits
 from feedline_server.jobs.state.run import Reader, ReaderProgress, Run
+from feedline_server.jobs.state.shape_limits import ShapeLimits
 
 AT_START = ReaderProgress(0, 0)
 BOTH_FORMS = pytest.mark.parametrize("grouped", [False, True], ids=["listed", "grouped"])
@@ -30,9 +30,10 @@ def test_a_batch_size_must_suit_every_reader(grouped):
 
 @BOTH_FORMS
 def test_a_reader_gives_its_reason_until_it_leaves(grouped):
-    run, readers = run_of([ShapeLimits(), ShapeLimits(fixed_seq_len="It is compiled.")], grouped)
-    run.check_shape(4, None)
-    with pytest.raises(Invalid, match=r"to seq_len 64\. It is compiled\."):
+    fixed = ShapeLimits(seq_len=32, reason="It is compiled.")
+    run, readers = run_of([ShapeLimits(), fixed], grouped)
+    run.check_shape(4, 32)
+    with pytest.raises(Invalid, match=r"only seq_len 32, not 64\. It is compiled\."):
         run.check_shape(None, 64)
     run.close("r1", 1, AT_START, now=2)
     run.report("a", readers[:1], [], now=2)
