@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline_server.data import Cache, PathResolver, Preparer, TokenDataset, open_dataset
-from feedline_server.data.packing.segments import SEGMENT, PackingConfig, arrange
+from feedline_server.data import SEGMENT, Cache, PathResolver, Preparer, TokenDataset, open_dataset
+from feedline_server.data.packing.segments import PackingConfig, arrange
 from feedline_server.spec.modes import MODES
 from feedline_server.spec.samples import SampleSpec
 from feedline_server.spec.source import SourceSpec
@@ -48,8 +48,7 @@ def time_binning(name: str, lengths: NDArray[np.integer]) -> None:
     pieces["length"] = lengths
     started = time.perf_counter()
     packs = sum(
-        len(firsts)
-        for _, (_, firsts) in arrange(pieces, PackingConfig(MODES["binpack"], (SEQ_LEN,)))
+        len(firsts) for _, _, firsts in arrange(pieces, PackingConfig(MODES["binpack"], (SEQ_LEN,)))
     )
     seconds = time.perf_counter() - started
     fill = lengths.sum() / (packs * SEQ_LEN)

@@ -133,7 +133,7 @@ def test_verify_names_the_damaged_job_and_prepare_takes_it_from_the_store(tmp_pa
     with embedded(job):
         pass
     assert "Whole entries: 2." in feedline("verify")
-    (file,) = tmp_path.rglob("tokens.bin")
+    (file,) = tmp_path.rglob("*.arrow")
     whole = file.read_bytes()
     file.write_bytes(whole.replace(b"c", b"b"))
     (damage,) = feedline("verify", "--json", fails=True)["damaged"]
@@ -141,7 +141,7 @@ def test_verify_names_the_damaged_job_and_prepare_takes_it_from_the_store(tmp_pa
     with (
         embedded(job, no_prepare=True) as server,
         Loader(server.address, "one", format="numpy") as loader,
-        pytest.raises(FeedlineError, match=r"tokens\.bin.*prepare --job"),
+        pytest.raises(FeedlineError, match=r"0\.arrow.*prepare --job"),
     ):
         next(loader)
     assert "which has: 'one'" in feedline("prepare", "--job", "two", fails=True)

@@ -15,7 +15,14 @@ from feedline_server.data.cache.manifest import (
     SourceManifest,
 )
 from feedline_server.data.cache.sample_files import SEGMENT
-from feedline_server.data.datasets import Dataset, RowDataset, Rows, TokenDataset, open_dataset
+from feedline_server.data.datasets import (
+    Binning,
+    Dataset,
+    RowDataset,
+    Rows,
+    TokenDataset,
+    open_dataset,
+)
 from feedline_server.data.files.resolve import PathResolver
 from feedline_server.data.prepare.preparer import Preparer, ShardOrder
 from feedline_server.data.prepare.stream_cache import DEFAULT_LIMIT, HeldShard
@@ -26,6 +33,7 @@ __all__ = [
     "RULES",
     "SEGMENT",
     "BatchSchema",
+    "Binning",
     "Cache",
     "Dataset",
     "FileStats",

@@ -20,13 +20,13 @@ def cache(tmp_path):
 
 def test_a_new_format_moves_no_key_and_reads_the_old_one(cache, monkeypatch):
     key = cache_key("a", 1)
-    monkeypatch.setattr(entries, "FORMAT_VERSION", 2)
-    cache.build("shards", NEW, lambda _: {})
+    monkeypatch.setattr(entries, "FORMAT_VERSION", 3)
+    cache.build("shards", NEW, lambda _: {"version": 3})
     assert cache_key("a", 1) == key
-    assert [cache.reader("shards", k, {1: "old", 2: "new"}) for k in (OLD, NEW)] == ["old", "new"]
+    assert [cache.reader("shards", k, {1: "old", 3: "new"}) for k in (OLD, NEW)] == ["old", "new"]
     assert cache.reader("shards", NEW, {1: "unchanged"}) == "unchanged"
     monkeypatch.undo()
-    with pytest.raises(DataError, match="has format version 2"):
+    with pytest.raises(DataError, match="has format version 3"):
         cache.meta("shards", NEW)
 
 

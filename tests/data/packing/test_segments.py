@@ -4,20 +4,24 @@ import numpy as np
 import pytest
 
 from feedline_server.data.packing import segments
-from feedline_server.data.packing.segments import Documents, PackingConfig, arrange, cut
+from feedline_server.data.packing.segments import DOCUMENT, UNSTATED, PackingConfig, arrange, cut
 from feedline_server.spec.modes import MODES
 
 
 def form(lengths, shape, mask=None):
     """Each sample as a list of (start, length, labelled), and what was skipped."""
-    documents = Documents(np.append(0, np.cumsum(lengths)), np.arange(len(lengths)), mask)
-    skipped = Counter()
-    kept = np.concatenate(list(cut(documents, shape, skipped)))
-    samples = [
-        sample[["start", "length", "labelled"]].tolist()
-        for _, (block, firsts) in arrange(kept, shape)
-        for sample in np.split(block, firsts)[1:]
-    ]
+    documents = np.zeros(len(lengths), DOCUMENT)
+    documents["start"], documents["length"] = np.cumsum(lengths) - lengths, lengths
+    documents["labelled"] = documents["truncated"] = UNSTATED
+    skipped, mask_of = Counter(), None if mask is None else lambda _: mask
+    kept = np.concatenate(list(cut(np.array_split(documents, 3), shape, mask_of, skipped)))
+    samples = []
+    for _, numbers, firsts in arrange(kept, shape):
+        spans = kept[["start", "length", "labelled"]][numbers]
+        rest, *opened = (part.tolist() for part in np.split(spans, firsts))
+        if rest:
+            samples[-1] += rest
+        samples += opened
     return samples, +skipped
 
 

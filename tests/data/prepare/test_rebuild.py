@@ -27,10 +27,7 @@ def rebuild(bench, schema, manifest):
 
 def test_preparing_a_job_file_builds_damaged_entries_again(own_bench):
     dataset, _ = own_bench.pack(own_bench.write("a.txt", "ab\n"), tokenizer="bytes")
-    for path in [
-        *own_bench.cache.root.glob("*/*/*.arrow"),
-        *own_bench.cache.root.rglob("tokens.*"),
-    ]:
+    for path in own_bench.cache.root.glob("*/*/*.arrow"):
         path.write_bytes(path.read_bytes().replace(b"a\0b\0", b"a\0c\0"))
     del dataset
     dataset, _ = own_bench.pack("a.txt", tokenizer="bytes")

@@ -73,12 +73,13 @@ def test_a_lost_cache_is_rebuilt_with_every_source_that_the_job_has_had(server):
     assert not list((server.folder / "cache").rglob("*.lock"))
 
 
-@pytest.mark.parametrize("name", ["tokens.bin", "index.bin"])
+@pytest.mark.parametrize("name", ["segments.bin", "bounds.bin", "000000.arrow"])
 def test_a_mapped_file_that_is_truncated_is_rebuilt_for_the_next_frame(server, name):
     job = server.job(sources={"a": {"path": texts(server, name)}}, steps=20, **PACK)
     with server.loader(job) as loader:
         expected = tokens(loader, 20)
-    os.truncate(layout_of(server, job) / name, 0)
+    folder = shards_of(server, job)[0] if name.endswith(".arrow") else layout_of(server, job)
+    os.truncate(folder / name, 0)
     assert replayed(server, job) == expected
 
 
@@ -87,7 +88,7 @@ def test_damage_that_verify_finds_stops_an_open_job_until_its_data_is_back(serve
     job, other = server.job(sources={"a": {"path": str(path)}}, **PACK), server.job()
     expected, layout, content = replayed(server, job), layout_of(server, job), path.read_bytes()
     path.write_bytes(content.upper().replace(b"TEXT", b"text"))
-    flip(layout / "tokens.bin")
+    flip(layout / "segments.bin")
     shutil.rmtree(*shards_of(server, job))
     report = pins.verify(Cache(server.folder / "cache"), str(server.folder / "s.db"))
     assert [damage.jobs for damage in report.damaged] == [[job], [job]]
@@ -108,7 +109,7 @@ def shards_of(server, job):
 
 def test_the_scan_finds_damage_that_no_reader_has_met(server):
     job = server.job(sources={"a": {"path": texts(server, "scanned")}}, **PACK)
-    file = layout_of(server, job) / "tokens.bin"
+    file = layout_of(server, job) / "segments.bin"
     whole = file.read_bytes()
     flip(file)
     wait_until(lambda: server.log.read_text().count(f"{file} does not match"), "the scan")
@@ -151,7 +152,7 @@ def test_a_job_is_looked_after_although_a_thread_could_not_start(tmp_path, monke
 def test_a_damaged_streamed_file_is_fetched_again(server):
     job = server.job(sources={"a": {"path": texts(server, "stream"), "streaming": True}}, **PACK)
     expected = replayed(server, job)
-    (file,) = (server.folder / "cache" / "streams").rglob("tokens.bin")
+    (file,) = (server.folder / "cache" / "streams").rglob("*.arrow")
     os.truncate(file, 0)
     assert replayed(server, job) == expected
 

@@ -4,7 +4,7 @@ Release 0.1.0 wrote the description alone, and passes over the rest.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -88,4 +88,18 @@ def file_hash(path: Path, on_read: OnRead = lambda _: None) -> str:
         while block := file.read(1 << 20):
             hasher.update(block)
             on_read(len(block))
+    return hasher.hexdigest()
+
+
+def input_hash(paths: Iterable[Path], on_read: OnRead, *, start_only: bool = False) -> str:
+    """Return the hash of a user's file and its companions, which is part of a shard's key."""
+    hasher = xxhash.xxh3_128()
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(4 << 20):
+                hasher.update(block)
+                on_read(len(block))
+                if start_only:
+                    hasher.update(b"start only")
+                    break
     return hasher.hexdigest()

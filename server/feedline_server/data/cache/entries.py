@@ -21,8 +21,12 @@ from feedline_server.data.cache.locks import staging as staging
 from feedline_server.errors import Damaged, DataError
 from feedline_server.util.files import write_atomically
 
-FORMAT_VERSION = 1
-"""The version of new entries. Each entry stores its own, which selects the code that reads it."""
+FORMAT_VERSION = 2
+"""The highest version of an entry. Each stores its own, which selects the code that reads it.
+
+An entry is written as version 1 unless it states a later one, so that an earlier release refuses
+only what it would misread.
+"""
 _KEY_SALT = 1
 """Keys are in fingerprints and so in checkpoints. This stays when the format's version rises."""
 
@@ -85,7 +89,7 @@ class Cache:
     def publish(self, kind: Kind, key: str, draft: Path, meta: Meta) -> None:
         """Make a draft from `staging` an entry, and durable."""
         final = self.folder(kind, key)
-        (draft / META).write_bytes(Contents.of(draft, {"version": FORMAT_VERSION, **meta}).encode())
+        (draft / META).write_bytes(Contents.of(draft, {"version": 1, **meta}).encode())
         for path in (*draft.iterdir(), draft):
             _sync(path)
         if self.has(kind, key):  # Another process took over while this one was frozen.

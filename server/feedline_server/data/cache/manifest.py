@@ -43,6 +43,11 @@ class ManifestFile(_Stored):
     hash: str | None = None
     version: str | None = None
     """With the hash of its content, what tells later that the file has changed."""
+    in_place: dict[str, tuple[int, int, int]] = {}
+    """If it is read in place: its stamp when hashed (""), and those of its companions by suffix."""
+
+    def __hash__(self) -> int:
+        return hash((self.path, self.shard))
 
 
 class StreamedFile(_Stored):

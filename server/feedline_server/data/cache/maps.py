@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from weakref import WeakValueDictionary
 import pyarrow as pa
 
 from feedline_server.data.cache.entries import Cache, Kind
+from feedline_server.errors import Damaged
 
 MOST_MAPS = 16_384
 """Linux allows a process 65,530."""
@@ -25,10 +27,14 @@ _mapped: "WeakValueDictionary[str, MappedFile]" = WeakValueDictionary()
 
 
 def mapped_file(cache: Cache, kind: Kind, key: str, name: str) -> "MappedFile":
-    """Return the process's one handle on a file. Its map ends when nothing refers to it."""
-    file = MappedFile(cache, kind, key, name)
+    """Return the process's one handle on a file of an entry."""
+    return shared(_EntryFile(cache, kind, key, name))
+
+
+def shared(file: "MappedFile") -> "MappedFile":
+    """Return the process's one handle like this one. Its map ends when nothing refers to it."""
     with _lock:
-        return _files.setdefault(file.path, file)
+        return _files.setdefault(file.identity, file)
 
 
 def unmap_removed() -> None:
@@ -38,30 +44,25 @@ def unmap_removed() -> None:
     for file in files:
         if not os.access(file.path, os.F_OK):
             with _lock:
-                _mapped.pop(file.path, None)
+                _mapped.pop(file.identity, None)
                 file.unmap()
 
 
-class MappedFile:
-    """A file of an entry, which is mapped when it is read. Any thread may use it.
+class MappedFile(ABC):
+    """A file that is mapped when it is read. Any thread may use it.
 
     To touch a map past the end of a shortened file kills the process. So readers keep no view for
     longer than a frame, and each read first looks whether the file is still what was mapped. One
     that has been built again is mapped again, and one that is damaged raises.
     """
 
-    def __init__(self, cache: Cache, kind: Kind, key: str, name: str) -> None:
-        self._cache, self._kind, self._key, self._name = cache, kind, key, name
-        self.path = str(cache.folder(kind, key) / name)
-        self._marker = str(cache.marker(kind, key))
-        self._stamp: tuple[int, int, int] | None = None
-        self._trusted_until = 0.0
+    def __init__(self, path: str, identity: str) -> None:
+        self.path, self.identity = path, identity
         self._views: dict[Hashable, Any] = {}
 
     def read(self, parse: Callable[..., _T], *arguments: Hashable) -> _T:
         """Return `parse(buffer, *arguments)`, which is worked out once for each map."""
-        if time.monotonic() > self._trusted_until:
-            self._look()
+        self._look()
         views = self._views
         if (view := views.get((parse, arguments))) is None:
             if (buffer := views.get(None)) is None:
@@ -69,15 +70,46 @@ class MappedFile:
             try:
                 view = views[parse, arguments] = parse(buffer, *arguments)
             except (pa.ArrowInvalid, OSError) as error:
-                fault = f"{self.path} cannot be parsed"
-                raise self._cache.condemn(self._kind, self._key, fault) from error
+                raise self._damaged(f"{self.path} cannot be parsed") from error
         return view
 
     def unmap(self) -> None:
         """Let the map end with the last view that is in use."""
         self._views = {}
 
+    def _map(self) -> pa.Buffer:
+        buffer = self._open()
+        with _lock:
+            _mapped.pop(self.identity, None)
+            while len(_mapped) >= MOST_MAPS:
+                if oldest := _mapped.pop(next(iter(_mapped), ""), None):
+                    oldest.unmap()
+            _mapped[self.identity] = self
+        return buffer
+
+    @abstractmethod
     def _look(self) -> None:
+        """Unmap the file if it has been replaced, and raise if it may not be read."""
+
+    @abstractmethod
+    def _open(self) -> pa.Buffer: ...
+
+    @abstractmethod
+    def _damaged(self, fault: str) -> Damaged: ...
+
+
+class _EntryFile(MappedFile):
+    def __init__(self, cache: Cache, kind: Kind, key: str, name: str) -> None:
+        path = str(cache.folder(kind, key) / name)
+        super().__init__(path, path)
+        self._cache, self._kind, self._key, self._name = cache, kind, key, name
+        self._marker = str(cache.marker(kind, key))
+        self._stamp: tuple[int, int, int] | None = None
+        self._trusted_until = 0.0
+
+    def _look(self) -> None:
+        if time.monotonic() <= self._trusted_until:
+            return
         stamp = None
         with suppress(OSError):
             status = os.stat(self.path)  # noqa: PTH116
@@ -86,18 +118,14 @@ class MappedFile:
             earlier, self._stamp, self._views = self._stamp, None, {}
             if stamp and earlier and stamp[:2] == earlier[:2] and stamp != earlier:
                 # It may be too large to hash while a frame waits. `verify` lifts the mark.
-                raise self._cache.condemn(self._kind, self._key, f"{self.path} was written to")
+                raise self._damaged(f"{self.path} was written to")
             self._cache.check_file(self._kind, self._key, self._name)
             self._stamp = stamp
         trust = min(len(_mapped) * _SECONDS_PER_MAP, _LONGEST_TRUST)
         self._trusted_until = time.monotonic() + trust
 
-    def _map(self) -> pa.Buffer:
-        buffer = self._cache.map(self._kind, self._key, self._name)
-        with _lock:
-            _mapped.pop(self.path, None)
-            while len(_mapped) >= MOST_MAPS:
-                if oldest := _mapped.pop(next(iter(_mapped), ""), None):
-                    oldest.unmap()
-            _mapped[self.path] = self
-        return buffer
+    def _open(self) -> pa.Buffer:
+        return self._cache.map(self._kind, self._key, self._name)
+
+    def _damaged(self, fault: str) -> Damaged:
+        return self._cache.condemn(self._kind, self._key, fault)

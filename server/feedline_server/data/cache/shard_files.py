@@ -1,4 +1,8 @@
-"""The files of a shard. Each is one Arrow record batch: row numbers, then the columns kept."""
+"""The files of a shard. Each is one Arrow record batch: row numbers, then the columns kept.
+
+A flat shard (version 2) has its ids in one file apart, its own or the user's, and its record
+batches say where each document is in that. `token_files.py` reads the ids of both kinds.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -7,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from feedline_server.data.cache.checksums import part_name
@@ -14,7 +19,7 @@ from feedline_server.data.cache.entries import Cache, Meta
 from feedline_server.data.cache.manifest import encode_schema
 from feedline_server.data.cache.maps import MappedFile, mapped_file
 from feedline_server.data.schema import conform, describe, unify
-from feedline_server.util.arrays import SIDES, ranges
+from feedline_server.util.arrays import SIDES, bounds_of, ranges
 
 IDS = "feedline:ids"
 """In token modes, the first column: each document's ids."""
@@ -32,6 +37,9 @@ SERVED_AS = {TARGET: "labels", LABEL: "labels", TYPES: "token_type_ids"}
 """The field of a batch that each of these columns becomes."""
 GROUP = "feedline:group"
 """The record's value of the `expand` column, as a string. It is never served."""
+START, LENGTH = "feedline:start", "feedline:length"
+"""In a flat shard, in place of the ids: where they are in its token file."""
+FLAT_IDS, FLAT_MASK = "ids.bin", "mask.bin"
 
 _RowsAndColumns = tuple[NDArray[np.int64], pa.RecordBatch]
 
@@ -71,6 +79,9 @@ class ShardWriter:
         if self._schema is None or not self._batches:
             return
         batch = concatenate([conform(batch, self._schema) for batch in self._batches])
+        if MASK in batch.schema.names and batch[MASK].null_count:
+            filled = pa.LargeListArray.from_arrays(bounds_of(lengths_of(batch)), mask_of(batch))
+            batch = batch.set_column(batch.schema.get_field_index(MASK), MASK, filled)
         columns = [pa.array(np.concatenate(self._rows)), *batch.columns]
         part = pa.RecordBatch.from_arrays(columns, ["row", *self._schema.names])
         with (
@@ -80,6 +91,23 @@ class ShardWriter:
             writer.write_batch(part)
         self._sizes.append(len(part))
         self._rows, self._batches, self._bytes = [], [], 0
+
+
+def lengths_of(part: pa.RecordBatch) -> NDArray[np.int64]:
+    """Return the number of ids in each record."""
+    lengths = part[LENGTH] if LENGTH in part.schema.names else pc.list_value_length(part[IDS])
+    return np.asarray(lengths, np.int64)
+
+
+def mask_of(part: pa.RecordBatch) -> NDArray[np.uint8]:
+    """Return a byte for each id of a part that has a mask, if only for some of its records."""
+    stored: NDArray[np.uint8] = part[MASK].flatten().to_numpy()
+    if not part[MASK].null_count:
+        return stored
+    has_own = np.repeat(part[MASK].is_valid().to_numpy(zero_copy_only=False), lengths_of(part))
+    mask = np.ones(len(has_own), np.uint8)
+    mask[has_own] = stored
+    return mask
 
 
 def no_columns(rows: int) -> pa.RecordBatch:
@@ -118,12 +146,14 @@ class ShardReader:
 
     def __init__(self, cache: Cache, shards: Sequence[str]) -> None:
         self._cache = cache
-        self._places: list[tuple[int, str, int]] = []
+        self.places: list[tuple[int, str, int]] = []
+        """For each shard file: its input file's number, its shard, and its number in that."""
         self._opened: dict[int, tuple[MappedFile, _Parser]] = {}
         sizes = [0]
+        self.contents = [cache.contents("shards", shard) for shard in shards]
         for file, shard in enumerate(shards):
-            counts = cache.meta("shards", shard)["parts"]
-            self._places += [(file, shard, number) for number in range(len(counts))]
+            counts = self.contents[file].meta["parts"]
+            self.places += [(file, shard, number) for number in range(len(counts))]
             sizes += counts
         self.starts = np.cumsum(sizes)
 
@@ -132,7 +162,7 @@ class ShardReader:
 
         Each is hashed first, or what is made of it would hold its damage under a good checksum.
         """
-        for part, (file, shard, number) in enumerate(self._places):
+        for part, (file, shard, number) in enumerate(self.places):
             self._cache.check_file("shards", shard, part_name(number), whole=True)
             mapped, parse = self._open(part)
             yield file, *mapped.read(parse)
@@ -143,11 +173,16 @@ class ShardReader:
         made: _T = mapped.read(_from_columns, parse, then, *arguments)
         return made
 
+    def row_numbers(self, part: int) -> NDArray[np.int64]:
+        """Return the row of its input file that each record of a shard file came from."""
+        mapped, parse = self._kept(part)
+        return mapped.read(parse)[0]
+
     def _kept(self, part: int) -> tuple[MappedFile, _Parser]:
         return self._opened.get(part) or self._opened.setdefault(part, self._open(part))
 
     def _open(self, part: int) -> tuple[MappedFile, _Parser]:
-        _, shard, number = self._places[part]
+        _, shard, number = self.places[part]
         parse = self._cache.reader("shards", shard, _PARSERS)
         return mapped_file(self._cache, "shards", shard, part_name(number)), parse
 
@@ -158,16 +193,14 @@ class ShardReader:
     def origin(self, index: int) -> tuple[int, int]:
         """The file number and the row that a record came from."""
         part = int(self.locate(np.array([index]))[0])
-        mapped, parse = self._kept(part)
-        return self._places[part][0], int(mapped.read(parse)[0][index - self.starts[part]])
+        return self.places[part][0], int(self.row_numbers(part)[index - self.starts[part]])
 
     def records_at(self, file: int, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Return the records that came from some rows of an input file, in ascending order."""
         wanted, found = np.unique(np.asarray(rows, np.int64)), [np.empty(0, np.int64)]
-        first, stop = (bisect_left(self._places, (number,)) for number in (file, file + 1))
+        first, stop = (bisect_left(self.places, (number,)) for number in (file, file + 1))
         for part in range(first, stop):
-            mapped, parse = self._kept(part)
-            stored = mapped.read(parse)[0]
+            stored = self.row_numbers(part)
             within = wanted[slice(*np.searchsorted(wanted, [stored[0], stored[-1] + 1]))]
             firsts, stops = (np.searchsorted(stored, within, side) for side in SIDES)
             found.append(self.starts[part] + ranges(firsts, stops - firsts))

@@ -1,20 +1,22 @@
 """Random access to prepared samples, through memory maps.
 
 Opening a dataset copies nothing, and threads may share one. Start with `TokenDataset` in
-`tokens.py`, whose rows are lists of segments. `records.py` reads the columns of shards.
+`tokens.py`, whose rows are lists of segments. `indexed.py` reads today's layouts and `released.py`
+those of version 1. `rebinning.py` bins an epoch anew, and `records.py` reads the columns of shards.
 """
 
 from feedline_server.data.cache.entries import Cache
 from feedline_server.data.cache.manifest import BatchSchema, SourceManifest
+from feedline_server.data.datasets.indexed import IndexedDataset
 from feedline_server.data.datasets.records import RowDataset
 from feedline_server.data.datasets.released import CopiedDataset
-from feedline_server.data.datasets.segments import Rows
+from feedline_server.data.datasets.segments import Binning, Rows
 from feedline_server.data.datasets.tokens import TokenDataset
 
-__all__ = ["Dataset", "RowDataset", "Rows", "TokenDataset", "open_dataset"]
+__all__ = ["Binning", "Dataset", "RowDataset", "Rows", "TokenDataset", "open_dataset"]
 
 Dataset = TokenDataset | RowDataset
-_TOKEN_DATASETS = {1: CopiedDataset}
+_TOKEN_DATASETS: dict[int, type[TokenDataset]] = {1: CopiedDataset, 2: IndexedDataset}
 """By the format version of the layout."""
 
 

@@ -105,6 +105,9 @@ def answer_text(cache: Cache, batch_schema: BatchSchema, record: Mapping[str, An
 class RowDataset:
     """Records as they are: all those of a source's shards, or those that its layout lists."""
 
+    is_outdated = False
+    """Its files are built again in the same form, so it never has to be opened anew."""
+
     def __init__(self, cache: Cache, batch_schema: BatchSchema, manifest: SourceManifest) -> None:
         self._records, self._fields = Records(cache, batch_schema, manifest), batch_schema.fields
         self._listed = None

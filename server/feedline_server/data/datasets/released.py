@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import NDArray
 
 from feedline_server.data.cache.sample_files import (
     INDEX,
@@ -14,15 +14,12 @@ from feedline_server.data.cache.sample_files import (
     SEGMENT_RECORDS,
     TOKENS,
 )
+from feedline_server.data.cache.token_files import count_labelled
 from feedline_server.data.datasets.segments import Ints, Rows
 from feedline_server.data.datasets.tokens import TokenDataset
 from feedline_server.util.arrays import bounds_of, ranges
 
 _SCANNED_AT_ONCE = 1 << 22
-
-
-def _view(buffer: pa.Buffer, dtype: str) -> memoryview:
-    return np.frombuffer(buffer, dtype).data
 
 
 class CopiedDataset(TokenDataset):
@@ -34,6 +31,10 @@ class CopiedDataset(TokenDataset):
         for file in self._files.values():
             file.read(len)
 
+    def _array(self, name: str, dtype: Any) -> NDArray[Any]:
+        """Once built again, the layout is of a later version, and has none of these files."""
+        return self._guarded(super()._array, name, dtype)
+
     def rows(self, samples: Ints) -> Rows:
         index = self._array(INDEX, SAMPLE).take(samples)
         counts = index["pieces"].astype(np.int64)
@@ -43,13 +44,12 @@ class CopiedDataset(TokenDataset):
         segments["length"] = lengths = self._array(SEGMENT_LENGTHS, "<i4")[numbers]
         before = bounds_of(lengths)[:-1]
         segments["start"] = before + np.repeat(index["start"] - before[firsts], counts)
-        if not self._batch_schema.mode.shares_rows:
+        if self._batch_schema.mode.shares_rows:  # Only the sum of each row is stored.
+            segments["labelled"] = count_labelled(
+                segments, self.mask_view if self.has_mask else None
+            )
+        else:
             segments["labelled"] = index["labelled"]
-        elif (mask := self.mask_view(0)) is None:
-            segments["labelled"] = lengths - 1
-        else:  # Only the sum of each row is stored.
-            flags, spans = np.asarray(mask), segments[["start", "length"]].tolist()
-            segments["labelled"] = [np.count_nonzero(flags[s + 1 : s + n]) for s, n in spans]
         return Rows(segments, counts)
 
     def samples_of(self, records: Ints) -> tuple[Ints, Ints]:
@@ -64,7 +64,7 @@ class CopiedDataset(TokenDataset):
         return stored[found], np.searchsorted(firsts, found, side="right") - 1
 
     def token_view(self, file: int) -> memoryview:
-        return self._files[TOKENS].read(_view, self._meta["dtype"])
+        return self._array(TOKENS, self._meta["dtype"]).data
 
     def mask_view(self, file: int) -> memoryview | None:
-        return self._files[MASKS].read(_view, "u1") if self.has_mask else None
+        return self._array(MASKS, "u1").data if self.has_mask else None

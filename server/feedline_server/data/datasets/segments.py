@@ -1,23 +1,16 @@
 """Rows of tokens as lists of segments."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline_server.data.cache.sample_files import SEGMENT
+from feedline_server.data.cache.sample_files import RAW_SEGMENT, SEGMENT, take_segments
 from feedline_server.util.arrays import bounds_of, ranges
 
 Ints = NDArray[np.int64]
 Segments = NDArray[Any]
-_OPAQUE = np.dtype((np.void, SEGMENT.itemsize))
-"""A segment as plain bytes, which NumPy moves whole and not field by field."""
-
-
-def take_segments(segments: Segments, places: Ints) -> Segments:
-    """Return `segments[places]`, several times as fast."""
-    return segments.view(_OPAQUE).take(places).view(SEGMENT)
 
 
 class Rows(NamedTuple):
@@ -30,7 +23,7 @@ class Rows(NamedTuple):
     def interleaved(cls, parts: Iterable[tuple["Rows", Ints]]) -> "Rows":
         """Join some rows, each lot given with its places among all."""
         lots, places = zip(*parts, strict=True)
-        segments = np.concatenate([lot.segments.view(_OPAQUE) for lot in lots]).view(SEGMENT)
+        segments = np.concatenate([lot.segments.view(RAW_SEGMENT) for lot in lots]).view(SEGMENT)
         joined = cls(segments, np.concatenate([lot.counts for lot in lots]))
         order = np.empty(len(joined.counts), np.int64)
         order[np.concatenate(places)] = np.arange(len(order))
@@ -49,3 +42,13 @@ class Rows(NamedTuple):
     def totals(self, field: str) -> Ints:
         """Return each row's sum of `length` or `labelled`."""
         return np.diff(bounds_of(self.segments[field])[self.bounds])
+
+
+class Binning(Protocol):
+    """Which segments share each sample."""
+
+    def rows(self, samples: Ints) -> Rows:
+        """Return the segments of these samples."""
+
+    def samples_of(self, records: Ints) -> tuple[Ints, Ints]:
+        """Return the record and the sample of each segment that these records have."""

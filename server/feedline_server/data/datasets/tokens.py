@@ -1,9 +1,9 @@
 """What every layout of tokens offers, however it is stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,15 @@ from numpy.typing import NDArray
 from feedline_server.data.cache.entries import Cache
 from feedline_server.data.cache.manifest import BatchSchema, SourceManifest
 from feedline_server.data.cache.maps import mapped_file
+from feedline_server.data.cache.sample_files import BLOCK_TOKENS, SEGMENT, SEGMENTS, take_segments
 from feedline_server.data.cache.shard_files import LABEL, TARGET
+from feedline_server.data.cache.token_files import count_labelled
 from feedline_server.data.datasets.records import PREVIEW_CHARACTERS, Records, answer_text, shorten
-from feedline_server.data.datasets.segments import Ints, Rows, Segments
+from feedline_server.data.datasets.segments import Binning, Ints, Rows, Segments
 from feedline_server.data.tokenization.tokenizer import decode
+from feedline_server.errors import Damaged
+
+_T = TypeVar("_T")
 
 
 class TokenDataset(ABC):
@@ -30,6 +35,9 @@ class TokenDataset(ABC):
     """Whether any of its token files has a mask."""
     id_bytes: int
     """The size of its widest ids."""
+    is_outdated = False
+    """Whether it has met damage. What is built in its place may have another form, so its
+    tokens are not read again, and the source must be opened anew."""
 
     def __init__(
         self,
@@ -60,8 +68,47 @@ class TokenDataset(ABC):
     def mask_view(self, file: int) -> memoryview | None:
         """Return a byte for each of those ids, or None if all are labelled."""
 
+    @property
+    def pieces(self) -> Segments:
+        """In `pack` with `repack`: the documents in file order, cut at `max_piece`.
+
+        Such a dataset has no rows of its own, and its sample numbers are those of its pieces.
+        """
+        return self._array(SEGMENTS, SEGMENT)
+
+    @property
+    def block_tokens(self) -> Ints:
+        """In `pack` with `repack`: the tokens in each block of 256 pieces."""
+        return self._array(BLOCK_TOKENS, "<i8")
+
+    def cut(self, pieces: Ints, offsets: Ints, lengths: Ints) -> Segments:
+        """Return these parts of some pieces."""
+        segments = take_segments(self.pieces, pieces)
+        partial_ones = np.flatnonzero(segments["length"] != lengths)
+        segments["start"] += offsets
+        segments["length"] = lengths
+        mask_of = self.mask_view if self.has_mask else None
+        segments["labelled"][partial_ones] = count_labelled(
+            take_segments(segments, partial_ones), mask_of
+        )
+        return segments
+
+    def rebinned(self, key: int, excluded: Ints) -> Binning:
+        """In `binpack` with `repack`: one epoch's samples, in which `excluded` records stay put."""
+        raise NotImplementedError("only a layout of version 2 can be binned anew")
+
     def _array(self, name: str, dtype: Any) -> NDArray[Any]:
         return self._files[name].read(np.frombuffer, dtype)
+
+    def _guarded(self, read: Callable[..., _T], *arguments: Any) -> _T:
+        try:
+            if not self.is_outdated:
+                return read(*arguments)
+        except (Damaged, KeyError) as error:  # A layout of another version has other files.
+            self.is_outdated = True
+            if isinstance(error, Damaged):
+                raise
+        raise self._cache.lost("layouts", self._key, "it is being built again")
 
     @cached_property
     def _records(self) -> Records:
@@ -94,9 +141,11 @@ class TokenDataset(ABC):
 
     def load_segments(self, segments: Segments) -> None:
         """Bring these segments into memory. `take` waits for the disk without holding the GIL."""
-        for file in np.unique(segments["file"]).tolist():
-            own = segments[segments["file"] == file]
-            np.asarray(self.token_view(file)).take([own["start"], own["start"] + own["length"] - 1])
+        order = np.argsort(segments["file"])
+        files, firsts = np.unique(segments["file"][order], return_index=True)
+        ends = np.stack([segments["start"], segments["start"] + segments["length"] - 1], 1)[order]
+        for file, places in zip(files.tolist(), np.split(ends, firsts)[1:], strict=True):
+            np.asarray(self.token_view(file)).take(places)
 
     def ids(self, segments: Segments) -> list[int]:
         """Return the ids of some segments, end to end."""

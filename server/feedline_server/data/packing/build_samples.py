@@ -1,47 +1,26 @@
-"""Building a layout: a source's tokens in sample order, so that a sample is one slice of a map.
+"""Building a layout: an index that says where each of a source's samples is in its token files.
 
-The selected documents are joined in a scratch file, cut into segments, and copied out in the order
-that the mode gives them. Padding is not stored. In mode `rows` a layout only lists the records.
+The selected documents are cut into segments, which are listed in the order that the mode gives
+them. No token is copied, and padding is not stored. In mode `rows` a layout only lists the records.
 """
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import DTypeLike, NDArray
 
 from feedline_server.data.cache.entries import Cache, Meta, cache_key
-from feedline_server.data.cache.manifest import decode_schema
-from feedline_server.data.cache.sample_files import (
-    INDEX,
-    MASKS,
-    RECORDS,
-    SAMPLE,
-    SEGMENT_LENGTHS,
-    SEGMENT_RECORDS,
-    TOKENS,
-)
-from feedline_server.data.cache.shard_files import IDS, LABEL, MASK, TARGET, TRUNCATED, ShardReader
-from feedline_server.data.packing.segments import (
-    SEGMENT,
-    Documents,
-    PackingConfig,
-    Segments,
-    arrange,
-    cut,
-)
+from feedline_server.data.cache.manifest import ManifestFile, decode_schema
+from feedline_server.data.cache.sample_files import RECORDS
+from feedline_server.data.cache.shard_files import MASK, ShardReader
+from feedline_server.data.cache.token_files import TokenFiles, shards_version, touch_layout
+from feedline_server.data.packing.documents import documents, find_homes
+from feedline_server.data.packing.index_files import append, write_pieces, write_rows
+from feedline_server.data.packing.segments import PackingConfig, cut
 from feedline_server.data.packing.subsets import Selected, Subset, select
 from feedline_server.data.progress import OnBytes
 
-_EDGES, _SEGMENTS = "edges.bin", "segments.bin"
-_LABELLED, _TRUNCATED = "labelled.bin", "truncated.bin"
-_USED = IDS, MASK, TARGET, LABEL, TRUNCATED
+_LONGEST_STRETCH = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -51,145 +30,104 @@ class LayoutConfig:
     shards: tuple[str, ...]
     subset: Subset
     packing: PackingConfig
+    files: tuple[ManifestFile, ...] = field(default=(), compare=False)
+    """Where the ids are of shards that are read in place."""
 
     @property
     def key(self) -> str:
         # Settings left unset are left out, so that a new setting changes no existing key.
-        *lower, width = self.packing.limits or (None,)
-        settings = asdict(self.subset) | {"overlong": self.packing.overlong, "limits": lower}
+        packing = self.packing
+        *lower, width = packing.limits if packing.limits and not packing.max_piece else (None,)
+        settings = asdict(self.subset) | {"overlong": packing.overlong, "limits": lower}
+        settings |= {"repack": packing.repack, "max_piece": packing.max_piece}
         given = {name: value for name, value in settings.items() if value not in (None, False, [])}
-        return cache_key(self.packing.mode.name, width, self.shards, *([given] if given else []))
+        return cache_key(packing.mode.name, width, self.shards, *([given] if given else []))
 
     @property
     def needs_layout(self) -> bool:
         return self.packing.mode.has_tokens or self.subset != Subset()
 
 
+def has_layout(cache: Cache, layout: LayoutConfig) -> bool:
+    """Tell whether a layout needs no building."""
+    return touch_layout(cache, layout.key, layout.shards)
+
+
+def layout_counts(cache: Cache, layout: LayoutConfig) -> Meta:
+    """Return what a layout has counted, or nothing if the source needs none."""
+    counts = cache.meta("layouts", layout.key) if layout.needs_layout else {}
+    if layout.packing.max_piece:
+        counts["samples"] = -(-counts["tokens"] // layout.packing.limits[0])
+    return counts
+
+
 def build_layout(cache: Cache, layout: LayoutConfig, on_bytes: OnBytes) -> None:
     """Make a source's layout in the cache. Progress is in bytes of its shards."""
+    parts = ShardReader(cache, layout.shards)
+    tokens = TokenFiles(cache, parts, layout.files)
 
     def selected() -> Iterator[Selected]:
         done = 0
-        for selection in select(ShardReader(cache, layout.shards), layout.subset):
+        for selection in select(parts, tokens, layout.subset):
             yield selection
             on_bytes(done := done + selection.part.nbytes)
 
     def write(folder: Path) -> Meta:
         if layout.packing.mode.has_tokens:
-            meta = _write_tokens(folder, selected(), layout.packing, _dtypes(cache, layout.shards))
+            meta = _write_index(folder, selected(), layout.packing, parts, tokens)
         else:
             meta = _write_records(folder, selected())
         return meta | {"sizes": {path.name: path.stat().st_size for path in folder.iterdir()}}
 
+    if cache.has("layouts", layout.key) and not has_layout(cache, layout):
+        cache.discard("layouts", layout.key)
     cache.build("layouts", layout.key, write)
 
 
-def _dtypes(cache: Cache, shards: Iterable[str]) -> dict[str, str]:
-    """The type of each file that has a value for every token. Ids take the widest shard's."""
-    metas = (cache.meta("shards", shard) for shard in shards)
-    schemas = [decode_schema(meta["schema"]) for meta in metas if meta["parts"]]
-    bits = max(schema[0].type.value_type.bit_width for schema in schemas)
-    is_masked = any(MASK in schema.names for schema in schemas)
-    return {TOKENS: f"<u{bits // 8}"} | ({MASKS: "u1"} if is_masked else {})
-
-
-def _append(path: Path, values: NDArray[Any], dtype: DTypeLike) -> None:
-    with path.open("ab") as file:
-        file.write(np.ascontiguousarray(values, dtype).data)
-
-
-def _mapped(path: Path, dtype: DTypeLike) -> NDArray[Any]:
-    if not (path.exists() and path.stat().st_size):
-        return np.empty(0, dtype)
-    return np.asarray(np.memmap(path, dtype, "r"))
-
-
 def _write_records(folder: Path, selected: Iterable[Selected]) -> Meta:
+    samples = 0
     for selection in selected:
-        _append(folder / RECORDS, selection.entries, "<i8")
-    return {"samples": len(_mapped(folder / RECORDS, "<i8")), "tokens": 0}
+        append(folder / RECORDS, selection.entries)
+        samples += len(selection.entries)
+    return {"samples": samples, "tokens": 0}
 
 
-def _write_tokens(
-    folder: Path, selected: Iterable[Selected], packing: PackingConfig, dtypes: dict[str, str]
+def _write_index(
+    folder: Path,
+    selected: Iterable[Selected],
+    packing: PackingConfig,
+    parts: ShardReader,
+    tokens: TokenFiles,
 ) -> Meta:
-    skipped: Counter[str] = Counter()
-    with tempfile.TemporaryDirectory(dir=folder) as name:
-        scratch = Path(name)
-        for segments in cut(_join(scratch, selected, dtypes), packing, skipped):
-            _append(scratch / _SEGMENTS, segments, SEGMENT)
-        buckets, tokens, count = [0] * len(packing.limits), 0, 0
-        for bucket, (segments, firsts) in arrange(_mapped(scratch / _SEGMENTS, SEGMENT), packing):
-            if not len(segments):
-                continue
-            for file, dtype in dtypes.items():
-                _copy(_mapped(scratch / file, dtype), segments, folder / file)
-            _append(folder / SEGMENT_LENGTHS, segments["length"], "<i4")
-            _append(folder / SEGMENT_RECORDS, segments["entry"], "<i8")
-            _append(folder / INDEX, _index(segments, firsts, tokens, count), SAMPLE)
-            buckets[bucket] += len(firsts)
-            tokens, count = tokens + int(segments["length"].sum()), count + len(segments)
-    counts = {"samples": sum(buckets), "buckets": buckets, "tokens": tokens, "skipped": +skipped}
-    return {"dtype": dtypes[TOKENS], **counts}
+    metas = [shard.meta for shard in parts.contents if shard.meta["parts"]]
+    schemas = [decode_schema(meta["schema"]) for meta in metas]
+    is_masked = any(MASK in schema.names for schema in schemas)
+    homes, joined = find_homes(folder, parts, tokens)
+    width, skipped = packing.limits[-1], Counter[str]()
+    stretch = 1 if is_masked else _rows_per_stretch(packing, metas)
+    packing = replace(packing, limits=(*packing.limits[:-1], width * stretch))
+    segments = cut(documents(selected, homes), packing, tokens.mask if is_masked else None, skipped)
+    if packing.max_piece:
+        counts = write_pieces(folder, segments)
+    else:
+        counts = write_rows(folder, segments, packing)
+    if stretch > 1:
+        samples = -(-counts["tokens"] // width)
+        counts |= {"samples": samples, "buckets": [samples]}
+    return counts | {
+        "version": 2,
+        "shards": shards_version(parts.contents),
+        "skipped": +skipped,
+        "id_bytes": max(schema[0].type.value_type.bit_width for schema in schemas) // 8,
+        "masked": is_masked,
+        "stretch": stretch,
+        "joined": joined,
+    }
 
 
-def _join(scratch: Path, selected: Iterable[Selected], dtypes: dict[str, str]) -> Documents:
-    position = 0
-    for selection in selected:
-        part = selection.part.select([n for n in _USED if n in selection.part.schema.names])
-        part = part if selection.chosen.all() else part.filter(selection.chosen)
-        lengths = _lengths(part[IDS])
-        _append(scratch / TOKENS, part[IDS].flatten().to_numpy(), dtypes[TOKENS])
-        if MASKS in dtypes:
-            _append(scratch / MASKS, _mask(part, lengths), dtypes[MASKS])
-        if TRUNCATED in part.schema.names:
-            _append(scratch / _TRUNCATED, part[TRUNCATED].to_numpy(zero_copy_only=False), "?")
-        if TARGET in part.schema.names:
-            _append(scratch / _LABELLED, _lengths(part[TARGET]), "<i4")
-        elif LABEL in part.schema.names:
-            _append(scratch / _LABELLED, np.ones(len(part)), "<i4")
-        _append(scratch / _EDGES, (position + np.cumsum(lengths) - lengths)[selection.opens], "<i8")
-        _append(scratch / RECORDS, selection.entries[selection.opens], "<i8")
-        position += int(lengths.sum())
-    _append(scratch / _EDGES, np.array([position]), "<i8")
-    optional = (
-        _mapped(scratch / file, dtype) if (scratch / file).exists() else None
-        for file, dtype in ((MASKS, "u1"), (_LABELLED, "<i4"), (_TRUNCATED, "?"))
-    )
-    return Documents(_mapped(scratch / _EDGES, "<i8"), _mapped(scratch / RECORDS, "<i8"), *optional)
-
-
-def _lengths(lists: pa.Array) -> NDArray[Any]:
-    return np.asarray(pc.list_value_length(lists))
-
-
-def _mask(part: pa.RecordBatch, lengths: NDArray[Any]) -> NDArray[np.uint8]:
-    """A source may have masks in only some of its files or records."""
-    mask = np.ones(lengths.sum(), np.uint8)
-    if MASK in part.schema.names:
-        has_own = part[MASK].is_valid().to_numpy(zero_copy_only=False)
-        mask[np.repeat(has_own, lengths)] = part[MASK].flatten().to_numpy()
-    return mask
-
-
-def _copy(joined: NDArray[Any], segments: Segments, target: Path) -> None:
-    """Append the segments' values, with one write for each run of neighbours."""
-    starts, ends = segments["start"], segments["start"] + segments["length"]
-    gaps = starts[1:] != ends[:-1]
-    runs = zip(starts[np.append(True, gaps)], ends[np.append(gaps, True)], strict=True)
-    with target.open("ab", buffering=1 << 20) as file:
-        file.writelines(joined[start:end].data for start, end in runs)
-
-
-def _index(
-    segments: Segments, firsts: NDArray[np.intp], start: int, first_segment: int
-) -> NDArray[Any]:
-    index = np.zeros(len(firsts), SAMPLE)
-    for name in ("length", "labelled"):
-        index[name] = np.add.reduceat(segments[name], firsts)
-    index["start"] = start + np.cumsum(index["length"], dtype=np.int64) - index["length"]
-    index["first_piece"], index["pieces"] = (
-        first_segment + firsts,
-        np.diff(firsts, append=len(segments)),
-    )
-    return index
+def _rows_per_stretch(packing: PackingConfig, shards: list[Meta]) -> int:
+    """`pack` indexes stretches of about two documents, so short rows make no large index."""
+    if packing.max_piece or not packing.mode.cuts_across_rows:
+        return 1
+    mean = sum(meta["tokens"] for meta in shards) // sum(sum(meta["parts"]) for meta in shards)
+    return max(1, -(-min(2 * mean, _LONGEST_STRETCH) // packing.limits[0]))

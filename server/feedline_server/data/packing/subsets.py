@@ -5,9 +5,10 @@ together. What is hashed is spelled out here, so that no file format or library 
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -17,7 +18,8 @@ import pyarrow.compute as pc
 import xxhash
 from numpy.typing import NDArray
 
-from feedline_server.data.cache.shard_files import GROUP, IDS, ShardReader
+from feedline_server.data.cache.shard_files import GROUP, IDS, LENGTH, ShardReader, lengths_of
+from feedline_server.data.cache.token_files import TokenFiles, starts_of
 from feedline_server.data.schema import is_list
 
 _HASHED_IDS = 1 << 16  # the first entry of a document that spans several has at least as many
@@ -38,6 +40,7 @@ class Subset:
 class Selected:
     """What is chosen from one part."""
 
+    number: int
     part: pa.RecordBatch
     chosen: NDArray[np.bool_]
     entries: NDArray[np.int64]
@@ -46,34 +49,44 @@ class Selected:
     """For each, whether it starts a record. A long stream of ids goes on over many entries."""
 
 
-def select(parts: ShardReader, subset: Subset) -> Iterator[Selected]:
+def select(parts: ShardReader, tokens: TokenFiles, subset: Subset) -> Iterator[Selected]:
     first, previous, previous_chosen = 0, (-1, -1), False
-    for file, rows, part in parts:
+    for number, (file, rows, part) in enumerate(parts):
         opens = np.append((file, rows[0]) != previous, np.diff(rows) != 0)
-        chosen = np.append(previous_chosen, _choose(part, opens, subset))[np.cumsum(opens)]
-        yield Selected(part, chosen, first + np.flatnonzero(chosen), opens[chosen])
+        has_ids = not {IDS, LENGTH}.isdisjoint(part.schema.names)
+        contents = partial(_documents, tokens, number) if has_ids else _records
+        chosen = np.append(previous_chosen, _choose(part, opens, subset, contents))
+        chosen = chosen[np.cumsum(opens)]
+        yield Selected(number, part, chosen, first + np.flatnonzero(chosen), opens[chosen])
         first, previous, previous_chosen = first + len(rows), (file, rows[-1]), chosen[-1]
 
 
-def _choose(part: pa.RecordBatch, opens: NDArray[np.bool_], subset: Subset) -> NDArray[np.bool_]:
+def _choose(
+    part: pa.RecordBatch,
+    opens: NDArray[np.bool_],
+    subset: Subset,
+    contents: Callable[[pa.RecordBatch, NDArray[np.intp]], Iterator[bytes]],
+) -> NDArray[np.bool_]:
     """Whether each record that starts in this part is selected."""
     chosen = opens.copy()
     if subset.group is not None:
         chosen &= pc.equal(part.column(GROUP), subset.group).to_numpy(zero_copy_only=False)
     if subset.eval_fraction is not None:
         entries = np.flatnonzero(chosen)
-        contents = (_documents if IDS in part.schema.names else _records)(part, entries)
-        hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, contents), np.uint64, len(entries))
+        digests = map(xxhash.xxh3_64_intdigest, contents(part, entries))
+        hashes = np.fromiter(digests, np.uint64, len(entries))
         held_out = hashes < np.uint64(int(subset.eval_fraction * 2**64))
         chosen[entries] = held_out == subset.held_out
     return chosen[opens]
 
 
-def _documents(part: pa.RecordBatch, entries: NDArray[np.intp]) -> Iterator[bytes]:
-    ids = part.column(IDS).flatten().to_numpy()
-    offsets = np.append(0, np.cumsum(pc.list_value_length(part.column(IDS)).to_numpy()))
-    for start, end in zip(offsets[entries], offsets[entries + 1], strict=True):
-        yield ids[start:end][:_HASHED_IDS].astype("<u4").tobytes()
+def _documents(
+    tokens: TokenFiles, number: int, part: pa.RecordBatch, entries: NDArray[np.intp]
+) -> Iterator[bytes]:
+    ids, starts = np.asarray(tokens.ids(number)), starts_of(part)[entries]
+    stops = starts + np.minimum(lengths_of(part)[entries], _HASHED_IDS)
+    for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+        yield ids[start:stop].astype("<u4").tobytes()
 
 
 def _records(part: pa.RecordBatch, entries: NDArray[np.intp]) -> Iterator[bytes]:

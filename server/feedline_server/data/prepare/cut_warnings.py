@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-import pyarrow.compute as pc
-
 from feedline_server.data.cache.entries import Cache
 from feedline_server.data.cache.manifest import decode_schema
-from feedline_server.data.cache.shard_files import IDS, MASK, SERVED_AS, ShardReader
+from feedline_server.data.cache.shard_files import MASK, SERVED_AS, ShardReader, lengths_of
 from feedline_server.data.packing.segments import PackingConfig
 from feedline_server.data.prepare.batch_schema import served_schema
 
@@ -46,4 +44,4 @@ def _has_columns(cache: Cache, shard: str) -> bool:
 @lru_cache(maxsize=4096)  # The parts of an expanded source share their shards.
 def _longest(root: Path, shard: str) -> int:
     parts = ShardReader(Cache(root), [shard])
-    return max((pc.max(pc.list_value_length(part[IDS])).as_py() for *_, part in parts), default=0)
+    return max((int(lengths_of(part).max()) for *_, part in parts), default=0)

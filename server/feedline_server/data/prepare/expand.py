@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from feedline_server.data.cache.entries import Cache
 from feedline_server.data.cache.manifest import ManifestFile, SourceManifest, encode_schema
-from feedline_server.data.packing.build_samples import LayoutConfig
+from feedline_server.data.packing.build_samples import LayoutConfig, layout_counts
 from feedline_server.data.packing.segments import PackingConfig
 from feedline_server.data.packing.subsets import Subset
 from feedline_server.data.prepare.batch_schema import served_schema, unify_named
@@ -47,7 +47,8 @@ def packing_config(
     limits = tuple(sample_spec.buckets or (sample_spec.width,)) if mode.has_tokens else ()
     has_answer = is_masked or any(getattr(spec, key) for key in _KEPT_WHOLE)
     overlong = sample_spec.overlong or ("truncate" if has_answer else "split")
-    return PackingConfig(mode, limits, overlong if "overlong" in mode.keys else None)
+    repacking = sample_spec.repack, sample_spec.piece_limit
+    return PackingConfig(mode, limits, overlong if "overlong" in mode.keys else None, *repacking)
 
 
 def pending_parts(
@@ -58,12 +59,14 @@ def pending_parts(
     evaluation: Mapping[str, Files],
 ) -> dict[str, PendingSource]:
     """The spec's sources by part name, from its files by part name; "" if it has no parts."""
-    sources = _sources(cache, sample_spec, spec, training)
+    fixed = sample_spec.model_copy(update={"repack": False})
+    # Of a streamed source, only the evaluation set comes here.
+    sources = _sources(cache, fixed if spec.streaming else sample_spec, spec, training)
     if not evaluation:
         return {
             part: _hold_out(pending, sample_spec.eval_fraction) for part, pending in sources.items()
         }
-    held = _sources(cache, sample_spec, spec, evaluation)
+    held = _sources(cache, fixed, spec, evaluation)
     if strays := [part for part in held if part not in sources]:
         raise DataError(
             f"`eval_path` has the part {strays[0]!r}, and the training data has only "
@@ -95,7 +98,7 @@ def _sources(
             )
         packing = packing_config(sample_spec, spec, is_masked=has_masks(cache, shards))
         for group in groups or (None,):
-            layout = LayoutConfig(shards, Subset(group), packing)
+            layout = LayoutConfig(shards, Subset(group), packing, tuple(files))
             sources[part if group is None else group] = PendingSource(files, layout, skipped)
             skipped = Counter()
     return sources
@@ -108,6 +111,7 @@ def _hold_out(pending: PendingSource, fraction: float | None) -> PendingSource:
         replace(pending.layout, subset=Subset(pending.layout.subset.group, fraction, held_out))
         for held_out in (False, True)
     )
+    held = replace(held, packing=held.packing.without_repack)
     return replace(pending, layout=training, eval=PendingSource(pending.files, held))
 
 
@@ -150,7 +154,7 @@ def manifest_of(cache: Cache, pending: PendingSource, parent: str | None = None)
     """Return the manifest of a source's training samples, of which there may be none."""
     key, laid_out = pending.layout.key, pending.layout.needs_layout
     metas = [cache.meta("shards", shard) for shard in pending.layout.shards]
-    counts = cache.meta("layouts", key) if laid_out else {}
+    counts = layout_counts(cache, pending.layout)
     samples = counts.get("samples", sum(sum(meta["parts"]) for meta in metas))
     schema: pa.Schema = unify_named(
         (file.path, served_schema(meta))

@@ -17,7 +17,7 @@ from feedline_server.data.executors.local import LocalExecutor
 from feedline_server.data.executors.runner import Task, TaskRunner, about, explained
 from feedline_server.data.files.resolve import PathResolver
 from feedline_server.data.formats import InputFile
-from feedline_server.data.packing.build_samples import build_layout
+from feedline_server.data.packing.build_samples import build_layout, has_layout
 from feedline_server.data.prepare import remote
 from feedline_server.data.prepare.batch_schema import (
     check_columns,
@@ -289,7 +289,7 @@ class Preparer:
         find_damage(runner, "layouts", {layout.key: name for name, layout in layouts})
         missing: dict[str, Task[None]] = {}
         for name, layout in layouts:
-            if not self._cache.touch("layouts", layout.key):
+            if not has_layout(self._cache, layout):
                 size = sum(_size(self._cache, shard) for shard in layout.shards)
                 work = partial(build_layout, self._cache, layout)
                 missing.setdefault(layout.key, Task(name, "its samples", size, work))

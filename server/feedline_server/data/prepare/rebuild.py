@@ -15,11 +15,17 @@ from typing import Any
 
 from feedline_server.data.cache.entries import Cache, Entry, Kind, Meta, size_of
 from feedline_server.data.cache.manifest import BatchSchema, ManifestFile, SourceManifest
+from feedline_server.data.cache.token_files import touch_layout
 from feedline_server.data.executors.runner import Task, TaskRunner
 from feedline_server.data.files import folders
 from feedline_server.data.files.resolve import PathResolver
 from feedline_server.data.formats import InputFile
-from feedline_server.data.packing.build_samples import LayoutConfig, build_layout
+from feedline_server.data.packing.build_samples import (
+    LayoutConfig,
+    build_layout,
+    has_layout,
+    layout_counts,
+)
 from feedline_server.data.packing.subsets import Subset
 from feedline_server.data.prepare.batch_schema import in_buckets
 from feedline_server.data.prepare.expand import packing_config
@@ -73,8 +79,7 @@ class Rebuilder:
         sets = [
             (each, self._layout(name, each, shards))
             for name, each in self.source.sets
-            if any(file in lost for file in each.files)
-            or (each.layout and not self.cache.touch("layouts", each.layout))
+            if any(file in lost for file in each.files) or not self._has_layout(each)
         ]
         self._build_layouts([layout for _, layout in sets])
         for manifest, layout in sets:
@@ -82,8 +87,13 @@ class Rebuilder:
         for pinned, made in shards.items():
             self._adopt("shards", made, pinned)
         for manifest, layout in sets:
-            if manifest.layout:
+            if manifest.layout and not self._has_layout(manifest):
+                self.cache.discard("layouts", manifest.layout)
                 self._adopt("layouts", layout.key, manifest.layout)
+
+    def _has_layout(self, manifest: SourceManifest) -> bool:
+        shards = [file.shard for file in manifest.files]
+        return not manifest.layout or touch_layout(self.cache, manifest.layout, shards)
 
     def _shards(self, lost: Sequence[ManifestFile]) -> dict[str, str]:
         """Return the key under which each shard is made today, by the key that the job has."""
@@ -126,9 +136,12 @@ class Rebuilder:
         shaping, pinned = self.batch_schema.shaping, tuple(file.shard for file in manifest.files)
         groups = None, name.removeprefix(f"{self.source.name}/")
         fractions, either = (None, shaping.eval_fraction), (False, True)
-        for group, fraction, held_out, is_masked in product(groups, fractions, either, either):
-            packing = packing_config(shaping, self.source.spec, is_masked=is_masked)
-            layout = LayoutConfig(pinned, Subset(group, fraction, held_out), packing)
+        packings = [packing_config(shaping, self.source.spec, is_masked=each) for each in either]
+        packings += [packing.without_repack for packing in packings]
+        for group, fraction, held_out, packing in product(groups, fractions, either, packings):
+            layout = LayoutConfig(
+                pinned, Subset(group, fraction, held_out), packing, manifest.files
+            )
             if layout.key == manifest.fingerprint:
                 return replace(layout, shards=tuple(shards[key] for key in pinned))
         raise DataError(f"its record fits no way to lay out {manifest.files[0].path}. {_AFRESH}")
@@ -142,12 +155,12 @@ class Rebuilder:
                 partial(build_layout, self.cache, layout),
             )
             for layout in layouts
-            if layout.needs_layout and not self.cache.touch("layouts", layout.key)
+            if layout.needs_layout and not has_layout(self.cache, layout)
         )
 
     def _check_counts(self, manifest: SourceManifest, layout: LayoutConfig) -> None:
         metas = [self.cache.meta("shards", shard) for shard in layout.shards]
-        counts = self.cache.meta("layouts", layout.key) if layout.needs_layout else {}
+        counts = layout_counts(self.cache, layout)
         samples = counts.get("samples", sum(sum(meta["parts"]) for meta in metas))
         made = {"sizes": counts.get("buckets", (samples,)), "eval": None}
         sizes = in_buckets(self.batch_schema, manifest.model_copy(update=made)).sizes

@@ -96,7 +96,7 @@ class StreamCache:
         }
         sizes = {f.name: self._sizes.get(f.name) or size_of(f) for f in folders}
         self._sizes = {name: size for name, size in sizes.items() if not name.endswith(".tmp")}
-        # While an entry is made, the download and a scratch copy of its tokens lie beside it.
+        # While an entry is made, the download lies beside it, and scratch files may.
         excess = sum(sizes.values()) - self.limit
         excess += sum(size + self._largest * 3 // 2 for size in coming.values())
         for folder in sorted(folders, key=folders.__getitem__):

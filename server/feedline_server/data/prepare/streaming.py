@@ -140,6 +140,7 @@ class Streamer:
             config.describe(),
             LayoutConfig((), Subset(), packing).key,
             RULES,
+            *(packing.limits if packing.max_piece else ()),  # It counts samples of this length.
         )
         work = partial(_build, self._cache, key, file, config, packing)
         return key, Task(name, file.name, file.size, work)

@@ -71,7 +71,8 @@ class DataCatalog:
 
     def open(self, source: str, manifest: SourceManifest) -> Dataset:
         """Return a manifest's dataset."""
-        if (key := (source, manifest.fingerprint)) not in self._opened:
+        key = source, manifest.fingerprint
+        if key not in self._opened or self._opened[key].is_outdated:
             self._opened[key] = open_dataset(self._cache, self._batch_schema, manifest)
         return self._opened[key]
 
@@ -99,7 +100,7 @@ class DataCatalog:
         if binning is None:
             return self.dataset(source, partition)
         (staying,) = self.excluded(source, (partition,), binning.exclusions)
-        return self._rebinned(source, partition, binning.key, staying.tobytes())
+        return self._rebinned(self.pieces(source, partition), binning.key, staying.tobytes())
 
     def emptied(
         self,
@@ -142,8 +143,8 @@ class DataCatalog:
                     rows[content] += file.rows
         return {content: np.unique(each) for content, each in rows.items()}
 
-    def _rebin(self, source: str, partition: str, key: int, staying: bytes) -> Any:
-        return self.pieces(source, partition).rebinned(key, np.frombuffer(staying, np.int64))
+    def _rebin(self, data: TokenDataset, key: int, staying: bytes) -> Any:
+        return data.rebinned(key, np.frombuffer(staying, np.int64))
 
     def _learn(self, members: dict[str, MixtureSource]) -> None:
         for name, member in members.items():
