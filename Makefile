@@ -4,7 +4,7 @@ PROGRAMS := redis-server chromium chromedriver curl
 # The tests start hundreds of processes, and only the first should have to compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: venv test faults trainers programs lint format floors demo bench proto
+.PHONY: venv test faults trainers torchtitan programs lint format floors demo bench proto
 
 # Everything for development, in .venv.
 venv: .venv/.installed
@@ -24,6 +24,12 @@ faults: venv
 # The longer runs of Hugging Face's trainers: every kind of record, and two ranks.
 trainers: venv
 	$(BIN)/pytest -m trainers tests/integrations
+
+# The tests of feedline.integrations.torchtitan, which `make test` leaves out.
+# Some of .venv's plugins for pytest do not load beside torchtitan's older packages.
+torchtitan: .venv-torchtitan/.installed
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 .venv-torchtitan/bin/python -m pytest -p pytest_timeout \
+		tests/integrations/torchtitan_runs.py
 
 programs:
 	@scripts/install-programs $(PROGRAMS)
@@ -63,6 +69,14 @@ proto: .venv-proto/.installed
 .venv-demo/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet --editable .
+	touch $@
+
+# torchtitan pins an older `datasets`, so it lies in front of .venv, whose torch it shares.
+.venv-torchtitan/.installed: .venv/.installed
+	$(BIN)/python -m venv .venv-torchtitan
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(.venv-torchtitan/bin/python -c 'import site; print(site.getsitepackages()[0])')/venv.pth"
+	.venv-torchtitan/bin/pip install --quiet --no-compile --no-warn-conflicts 'torchtitan==0.3.*'
 	touch $@
 
 # A peer that does not install is reported as missing. LitData's own list asks for torchvision.
