@@ -78,9 +78,9 @@ class BoundedMixture:
         mixture, start = self, 0
         while True:
             position = mixture._mixture.position_of(member, draw - mixture.drawn[member])
-            if mixture.span is None or position < mixture.span:
+            if (span := mixture.span) is None or position < span:
                 return start + position
-            mixture, start = mixture._successor, start + mixture.span
+            mixture, start = mixture._successor, start + span
 
     def _advance(self, draws: int) -> "BoundedMixture":
         counts = self._mixture.counts(draws)

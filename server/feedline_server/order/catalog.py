@@ -20,7 +20,8 @@ class PieceTable(Protocol):
     """A partition's documents under `repack` in `pack`, with the longest cut into pieces."""
 
     @property
-    def piece_lengths(self) -> NDArray[Any]: ...
+    def pieces(self) -> NDArray[Any]:
+        """In file order, with the field `length`."""
 
     @property
     def block_tokens(self) -> Ints:

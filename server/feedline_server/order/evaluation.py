@@ -38,9 +38,8 @@ class EvalOrder:
         source = np.searchsorted(ends, positions, "right")
         # Counted back from the end of the source's own samples in this bucket.
         sample = self._sizes[:, : bucket + 1].sum(axis=1)[source] - (ends[source] - positions)
-        return Draws(
-            np.full(len(steps), own), source, sample, *np.zeros((2, len(sample)), int), valid
-        )
+        zeros = np.zeros_like(sample)
+        return Draws(np.full(len(steps), own), source, sample, zeros, zeros, valid)
 
     def _bucket(self, step: int) -> int:
         return int(np.searchsorted(self._first_steps, step, "right")) - 1

@@ -93,7 +93,8 @@ def _below(noise: Words, modulus: Words) -> Words:
 
 
 def _wrap(total: Words, modulus: Words) -> Words:
-    return np.minimum(total, total - modulus)  # The subtraction wraps around unless it is due.
+    wrapped: Words = np.minimum(total, total - modulus)  # It wraps around unless it is due.
+    return wrapped
 
 
 def _mix(words: Words) -> Words:

@@ -183,7 +183,7 @@ class TokenEpoch(_Epoch):
         if not len(pieces):
             return 0
         table = self.config.data.pieces(self.source.name, partition.fingerprint)
-        return int(table.piece_lengths[pieces].sum(dtype=np.int64))
+        return int(table.pieces["length"][pieces].sum(dtype=np.int64))
 
     @cached_property
     def _streams(self) -> dict[int, TokenStream]:

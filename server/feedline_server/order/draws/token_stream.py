@@ -51,7 +51,7 @@ class TokenStream:
         self, tables: Sequence[PieceTable], excluded: Sequence[Ints], key: int | None
     ) -> None:
         self._tables, self._key = tables, key
-        self._sizes = np.array([len(table.piece_lengths) for table in tables])
+        self._sizes = np.array([len(table.pieces) for table in tables])
         self._first_blocks = np.append(0, np.cumsum(-(-self._sizes // BLOCK)))
         self._excluded = self._slots(excluded)
         blocks = int(self._first_blocks[-1])
@@ -139,7 +139,8 @@ class TokenStream:
 
     def _slots(self, pieces: Sequence[Ints]) -> Ints:
         firsts = self._first_blocks[:-1] * BLOCK
-        return np.concatenate(pieces) + np.repeat(firsts, [len(each) for each in pieces])
+        slots: Ints = np.concatenate(pieces) + np.repeat(firsts, [len(each) for each in pieces])
+        return slots
 
     def _pieces(self, slots: Ints) -> tuple[Ints, Ints]:
         partition = np.searchsorted(self._first_blocks[1:] * BLOCK, slots, "right")
@@ -149,7 +150,7 @@ class TokenStream:
         partition, pieces = self._pieces(slots)
         lengths = np.empty(len(slots), np.int64)
         for number, places in runs(partition):
-            lengths[places] = self._tables[number].piece_lengths[pieces[places]]
+            lengths[places] = self._tables[number].pieces["length"][pieces[places]]
         return lengths
 
 

@@ -85,7 +85,7 @@ class DataCatalog:
             self.dataset(source, partition).records_at(number, rows[content])
             for number, file in enumerate(self.manifest(source, partition).files if rows else ())
             for content in (file.hash, file.shard)
-            if content in rows
+            if content and content in rows
         ]
         return np.unique(np.concatenate(found)) if found else NONE
 
