@@ -206,6 +206,6 @@ def test_flatten_is_refused(service, spec):
 
 
 def test_a_client_that_lists_no_feature_is_refused(service, spec, monkeypatch):
-    monkeypatch.setattr("feedline.loader.FEATURES", ())
+    monkeypatch.setattr("feedline._rpc.request.FEATURES", ())
     with pytest.raises(InvalidError, match="Upgrade"):
         first(service, spec(translations((1, 1), (1, 1)), {"target": "to"}))
