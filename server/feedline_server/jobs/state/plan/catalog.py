@@ -1,25 +1,32 @@
 """A job's prepared data by name, and which of its records are excluded."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
 
 from feedline_server.data import Cache, Dataset, SourceManifest, TokenDataset, open_dataset
+from feedline_server.data.datasets.segments import Binning as Samples
 from feedline_server.jobs.state.journal import ChangeEvent, MixtureSource, Prepared
 from feedline_server.order import Binning
 from feedline_server.order.arrays import NONE
 from feedline_server.order.shuffle import Ints
 from feedline_server.spec.samples import SampleSpec
 
+_KEPT_BINNINGS = 8
+"""Of each partition."""
 _remembering = lru_cache(maxsize=64)
 
 
 def cuts_streams(spec: SampleSpec) -> bool:
     """Tell whether a job's rows are cut from token streams."""
     return spec.piece_limit is not None
+
+
+def _rebin(data: TokenDataset, key: int, staying: bytes) -> Samples:
+    return data.rebinned(key, np.frombuffer(staying, np.int64))
 
 
 class DataCatalog:
@@ -40,7 +47,9 @@ class DataCatalog:
             _remembering(self._merge_rows),
             _remembering(self._find_excluded),
         )
-        self._emptied, self._rebinned = _remembering(self._find_emptied), _remembering(self._rebin)
+        self._emptied = _remembering(self._find_emptied)
+        self._binnings: dict[tuple[str, str], Callable[[TokenDataset, int, bytes], Samples]]
+        self._binnings = defaultdict(lambda: lru_cache(_KEPT_BINNINGS)(_rebin))
 
     def add(self, log: Iterable[ChangeEvent]) -> None:
         """Learn of the data and the exclusions in a change log."""
@@ -100,7 +109,8 @@ class DataCatalog:
         if binning is None:
             return self.dataset(source, partition)
         (staying,) = self.excluded(source, (partition,), binning.exclusions)
-        return self._rebinned(self.pieces(source, partition), binning.key, staying.tobytes())
+        rebinned = self._binnings[source, partition]
+        return rebinned(self.pieces(source, partition), binning.key, staying.tobytes())
 
     def emptied(
         self,
@@ -142,9 +152,6 @@ class DataCatalog:
                 for content in filter(None, (file.hash, file.shard)):
                     rows[content] += file.rows
         return {content: np.unique(each) for content, each in rows.items()}
-
-    def _rebin(self, data: TokenDataset, key: int, staying: bytes) -> Any:
-        return data.rebinned(key, np.frombuffer(staying, np.int64))
 
     def _learn(self, members: dict[str, MixtureSource]) -> None:
         for name, member in members.items():
