@@ -3,6 +3,7 @@
 name: example
 batch_size: 16
 mode: pack
+repack: true
 seq_len: 128
 tokenizer: bytes
 sources:

@@ -35,6 +35,7 @@ def main() -> None:
         "name": "sft",
         "batch_size": 4,
         "mode": "binpack",
+        "repack": True,
         "seq_len": options.seq_len,
         "tokenizer": options.model,
         "epochs": 1,
