@@ -70,3 +70,17 @@ def test_a_run_that_is_stored_in_groups_opens():
     state.settle(now=1001)
     assert (state.cursor, state.run.is_complete) == (7, True)
     assert ranks_of(state.run.live(1001)) == 2**71 - 1
+
+
+def test_a_released_layout_that_is_lost_while_open_is_rebuilt_as_an_index(release):
+    jobs = json.loads((release / "jobs.json").read_text())
+    with embedded(store=release / "state.db", cache=release / "cache") as server:
+        for _ in range(2):
+            for name in jobs.keys() - {"streamed"}:
+                with Loader(
+                    server.address, name, format="numpy", observe=True, start_step=0
+                ) as own:
+                    assert batches(own, 12) == jobs[name]["batches"]
+            for path in release.glob("cache/layouts/*/tokens.bin"):
+                path.write_bytes(b"")
+    assert list(release.glob("cache/layouts/*/segments.bin"))

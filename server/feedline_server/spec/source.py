@@ -24,7 +24,10 @@ Name = Annotated[str, Field(min_length=1)]
 ByName = Name | Literal[False] | None
 """A column that is used by its usual name (None), by another, or not at all (False)."""
 TextUnit = Literal["line", "paragraph", "file"]
-Format = Literal["jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy"]
+Format = Literal[
+    "jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy", "megatron", "datatrove", "bin"
+]
+IdType = Literal["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]
 
 _NEEDS = {
     "prompt": ("completion",),
@@ -99,6 +102,10 @@ class SourceSpec(StrictModel):
     quoting: bool | None = None
     skip_lines: Annotated[int, Field(ge=0)] = 0
     text_unit: TextUnit = "line"
+    dtype: IdType | None = None
+    header_bytes: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    split_on: TokenId | None = None
+    in_place: bool = True
     on_bad_record: Literal["error", "skip"] = "error"
 
     @property
@@ -238,6 +245,15 @@ class SourceSpec(StrictModel):
                 "`expand: split` trains on every split, also on `eval_split`. Choose the one to "
                 "train on with `split`."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_bare_ids(self) -> "SourceSpec":
+        if self.format == "bin" and self.dtype is None:
+            raise ValueError("`format: bin` needs `dtype`, the type of its ids, such as uint16.")
+        if self.format != "bin" and (self.dtype or self.header_bytes):
+            key = "dtype" if self.dtype else "header_bytes"
+            raise ValueError(f"`{key}` is for `format: bin`. Set that, or remove `{key}`.")
         return self
 
     @model_validator(mode="after")

@@ -12,6 +12,7 @@ from feedline_server.data.prepare.preview import preview_source, trial_schema
 from feedline_server.errors import DataError
 from feedline_server.spec.samples import SampleSpec
 from feedline_server.spec.source import SourceSpec
+from tests.data.token_files import write_datatrove, write_megatron
 from tests.support.servers import replay, take
 from tests.support.service import Service, together
 from tests.support.stores import KEY_ID, SECRET, lines
@@ -154,3 +155,22 @@ def test_a_dry_run_reads_the_first_and_last_object(bucket, tmp_path):
     seen = preview_source(cache, batch_schema, "a", SourceSpec(path="s3://corpus/dry"), resolver)
     assert (seen.problem, seen.files, seen.columns) == (None, 5, {"id": "string"})
     assert bucket.downloads("dry/") == ["/corpus/dry/0000.jsonl", "/corpus/dry/0004.jsonl"]
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_remote_token_files_are_copied_with_their_indexes(
+    service, site, bucket, tmp_path, streaming
+):
+    write_megatron(tmp_path / "a", [[1, 2, 3], [4, 5]])
+    write_datatrove(tmp_path / "b", [[1, 2, 3], [4, 5]])
+    for file in tmp_path.iterdir():
+        site.files[f"ids/{file.name}"] = file.read_bytes()
+        bucket.put(f"jobs/ids/{file.name}", file.read_bytes())
+    for source in (
+        {"path": f"{site.url}/ids/b.ds"},
+        {"path": "s3://corpus/jobs/ids/a", "format": "megatron"},
+        {"path": "s3://corpus/jobs/ids/"},
+    ):
+        sources = {"a": source | {"streaming": streaming}}
+        with service.loader(service.job(sources=sources, mode="pack", seq_len=5)) as loader:
+            assert next(loader)["position_ids"][0].tolist() == [0, 1, 2, 0, 1]

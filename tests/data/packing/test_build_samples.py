@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from feedline_server.data.cache import shard_files
 from feedline_server.errors import DataError
 from tests.data.served import rows_of, tokens_of
 
@@ -58,7 +59,7 @@ def test_a_stream_larger_than_a_part_is_one_document(bench):
     ids = np.arange(9_000_001, dtype=">u4")
     np.save(bench.folder / "a.npy", ids)
     samples, manifest = bench.pack("a.npy", 1000)
-    assert len(bench.cache.meta("shards", manifest.files[0].shard)["parts"]) > 1
+    assert manifest.tokens * ids.itemsize > shard_files.PART_BYTES
     assert np.array_equal(tokens_of(samples), ids)
     assert set(rows_of(samples).counts) == {1}
     assert samples.records(9000) == [(str(bench.folder / "a.npy"), 0)]

@@ -57,6 +57,7 @@ class StreamedFile(_Stored):
     format: str
     size: int
     version: str
+    companions: "tuple[StreamedFile, ...]" = ()
 
 
 class StreamManifest(_Stored):

@@ -29,9 +29,12 @@ def local_copy(
         yield file
         return
     with tempfile.TemporaryDirectory(prefix="download-", dir=folder) as own:
-        target = Path(own) / "file"
-        retrying(_Download(file, target, on_bytes).attempt, file.name)
-        yield replace(file, path=target)
+        copies = []
+        for number, member in enumerate(file.members):
+            target, report = Path(own) / str(number), (lambda _: None) if number else on_bytes
+            retrying(_Download(member, target, report).attempt, member.name)
+            copies.append(replace(member, path=target))
+        yield replace(copies[0], companions=tuple(copies[1:]))
 
 
 class _Download:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from feedline_server.data.files.backend import Reader
 from feedline_server.data.formats import InputFile, format_of
+from feedline_server.data.formats.token_files.companions import with_companions
 from feedline_server.errors import DataError
 from feedline_server.spec.source import SourceSpec
 
@@ -64,8 +65,12 @@ def _list(spec: SourceSpec, wanted: list[str] | None, hurried: bool) -> dict[str
         name = f"{PREFIX}{spec.hub}@{commit}/{path}"
         return InputFile(name, Path(name), spec.format or _format(name), layout.sizes[path], commit)
 
+    def find(name: str) -> InputFile | None:
+        path = name.removeprefix(f"{PREFIX}{spec.hub}@{commit}/")
+        return listed(path) if path in layout.sizes else None
+
     found = {
-        split: [listed(path) for path in layout.files(config, split)]
+        split: with_companions([listed(path) for path in layout.files(config, split)], find)
         for split in wanted or layout.splits(config)
     }
     _check_parameters(spec, layout.parameters(config))

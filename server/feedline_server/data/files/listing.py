@@ -39,6 +39,12 @@ class Listing:
         entries = self._on_the_web(url) if url.is_web else self._in_a_bucket(url)
         return [self._input(replace(url, key=entry.key), entry) for entry in entries]
 
+    def find(self, name: str) -> InputFile | None:
+        """Return the file of exactly this name, if there is one."""
+        with suppress(Missing):
+            return self._input(url := confine(name, self.roots), self._stat(url))
+        return None
+
     @property
     def _patience(self) -> float:
         return _GLANCE_SECONDS if self.partial_listing else PATIENCE

@@ -11,6 +11,8 @@ from feedline_server.data.cache.manifest import StreamedFile
 from feedline_server.data.files import folders, hub, urls
 from feedline_server.data.files.listing import Listing
 from feedline_server.data.formats import InputFile, hf_disk, stem_of
+from feedline_server.data.formats.token_files import IN_PLACE
+from feedline_server.data.formats.token_files.companions import with_companions
 from feedline_server.data.preprocess.transform import Transform
 from feedline_server.data.preprocess.value_list import hash_list
 from feedline_server.errors import DataError, Forbidden, file_changed_error
@@ -31,6 +33,8 @@ _FORMATS_OF_KEY = {
     "quoting": _TABLES,
     "encoding": _TEXTS,
     "skip_lines": _TEXTS,
+    "split_on": {"bin", "npy"},
+    "in_place": set(IN_PLACE),
 }
 
 
@@ -146,17 +150,27 @@ class PathResolver:
 
         Whether a remote one is the same shows when it is downloaded.
         """
+        companions = tuple(map(self.revisit, listed.companions))
         if urls.is_url(name := listed.name):
             if not name.startswith(hub.PREFIX):
                 urls.confine(name, self._url_roots)
             known = listed.format, listed.size, listed.version
-            return InputFile(name, Path(Path(name).name), *known, roots=self._url_roots)
+            return InputFile(
+                name, Path(Path(name).name), *known, roots=self._url_roots, companions=companions
+            )
         if not self._local.confine(path := Path(listed.name)).is_file():
             raise file_changed_error(listed.name, "has vanished")
         file = self._local.file(path, listed.format)
         if (file.size, file.version) != (listed.size, listed.version):
             raise file_changed_error(listed.name)
-        return file
+        return replace(file, companions=companions)
+
+    @folders.explaining_access()
+    def local_file(self, path: Path, given_format: str | None) -> InputFile | None:
+        """Return the local input file at a path, if there is one."""
+        if not self._local.confine(path).is_file():
+            return None
+        return with_companions([self._local.file(path, given_format)], self._companion)[0]
 
     def check_transform(self, transform: str | None) -> None:
         """Raise unless the transform is allowed and exists."""
@@ -200,8 +214,18 @@ class PathResolver:
         if urls.is_url(pattern):
             if split is not None:
                 raise DataError("`split` does not apply to a URL. Name the split's files instead.")
-            return Listing(self._url_roots, given_format, self.partial_listing).files(pattern)
-        return self._local.files(pattern, split, given_format)
+            listing = Listing(self._url_roots, given_format, self.partial_listing)
+            is_prefix = given_format == "megatron" and listing.find(f"{pattern}.idx")
+            files = listing.files(f"{pattern}.idx" if is_prefix else pattern)
+            return with_companions(files, listing.find)
+        index = f"{self._local.absolute(pattern)}.idx"
+        is_bare = os.path.lexists(index) and not os.path.lexists(index.removesuffix(".idx"))
+        files = self._local.files(index if is_bare else pattern, split, given_format)
+        return with_companions(files, self._companion)
+
+    @folders.explaining_access()
+    def _companion(self, name: str) -> InputFile | None:
+        return self._local.file(Path(name), "bin") if os.path.lexists(name) else None
 
     @folders.explaining_access()
     def tokenizer(self, name: str) -> Path | str:

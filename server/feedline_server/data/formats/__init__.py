@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from feedline_server.data.formats import arrow, csv, jsonl, npy, parquet, text
+from feedline_server.data.formats import arrow, csv, jsonl, npy, parquet, text, token_files
 from feedline_server.data.formats.base import Chunk, InputFile, ReadOptions
 from feedline_server.data.formats.compression import COMPRESSED, open_input
+from feedline_server.data.formats.token_files.companions import COMPANIONS
 from feedline_server.errors import DataError
 
 __all__ = [
@@ -55,6 +56,9 @@ _SUFFIXES = {
     ".arrows": "arrow",
     ".feather": "arrow",
     ".ipc": "arrow",
+    ".bin": "megatron",
+    ".idx": "megatron",
+    ".ds": "datatrove",
 }
 
 
@@ -69,6 +73,8 @@ def stem_of(path: Path) -> Path:
 
 
 def format_of(path: Path) -> str:
+    if path.name.endswith(COMPANIONS["datatrove"]):
+        return "datatrove"
     if found := _SUFFIXES.get(_uncompressed(path).suffix.lower()):
         return found
     raise DataError(
@@ -98,6 +104,9 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
                 "Or set `on_bad_record: skip`."
             )
         yield Chunk(file.name, {}, np.empty(0, np.int64), 0, skipped={"bad": 1})
+        return
+    if file.start_only and (tokens := token_files.open_tokens(file, options)):
+        yield token_files.read_start(tokens)
         return
     for chunk in _READERS[file.format](file, options):
         yield chunk

@@ -36,10 +36,17 @@ class InputFile:
     """The URL prefixes to which its server may redirect (None: any)."""
     pattern: str = field(default="", compare=False)
     """The item of `path` that named it."""
+    companions: tuple["InputFile", ...] = ()
+    """The files that describe a token file, sorted by `format`, which for them is their suffix."""
 
     @property
     def is_remote(self) -> bool:
         return "://" in self.name
+
+    @property
+    def members(self) -> tuple["InputFile", ...]:
+        """The file and its companions."""
+        return self, *self.companions
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,10 @@ class ReadOptions:
     quoting: bool | None = None
     skip_lines: int = 0
     skip_bad: bool = False
+    dtype: str | None = None
+    header_bytes: int = 0
+    split_on: int | None = None
+    in_place: bool = False
 
     @property
     def has_header(self) -> bool:

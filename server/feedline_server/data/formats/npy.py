@@ -24,7 +24,7 @@ COLUMN = "tokens"
 
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
     with open_input(file) as raw:
-        ids = _Array(file, raw)
+        ids = Array(file, raw)
         length, is_stream = ids.shape[0], len(ids.shape) == 1
         step = CHUNK_BYTES // ids.kind.itemsize if is_stream else rows_per_chunk(length, file.size)
         for start in range(0, length, step):
@@ -35,19 +35,22 @@ def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
             yield Chunk(file.name, {COLUMN: column}, rows, file.size * start // length)
 
 
-class _Array:
+class Array:
+    """An array's header, and its ids."""
+
     def __init__(self, file: InputFile, raw: BinaryIO) -> None:
         try:
             old = npy_format.read_magic(raw) == (1, 0)
             header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
             self.shape, self._by_column, self.kind = header(raw)
-            self._raw, self._start = raw, raw.tell()
-            if self._start + math.prod(self.shape) * self.kind.itemsize != file.size:
+            self._raw, self.offset = raw, raw.tell()
+            if self.offset + math.prod(self.shape) * self.kind.itemsize != file.size:
                 raise ValueError("its size is not the one in its header")
         except ValueError as error:
             raise DataError(
                 f"{file.name} is cut short or is not an array of numbers ({error}). "
-                "Save integer token ids with numpy.save."
+                "Save integer token ids with numpy.save. For ids without a header, set "
+                "`format: bin` and `dtype`."
             ) from error
         if self.kind.kind not in "iu" or len(self.shape) not in (1, 2):
             raise DataError(
@@ -65,5 +68,5 @@ class _Array:
         return self._run(start * width, count * width).reshape(count, width)
 
     def _run(self, start: int, count: int) -> NDArray[Any]:
-        self._raw.seek(self._start + start * self.kind.itemsize)
+        self._raw.seek(self.offset + start * self.kind.itemsize)
         return np.frombuffer(self._raw.read(count * self.kind.itemsize), self.kind)

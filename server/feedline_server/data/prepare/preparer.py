@@ -33,7 +33,13 @@ from feedline_server.data.prepare.rebuild import PinnedSource, Rebuilder, find_d
 from feedline_server.data.prepare.source_files import SourceFiles, reviewed
 from feedline_server.data.prepare.stream_cache import DEFAULT_LIMIT, HeldShard, StreamCache
 from feedline_server.data.prepare.streaming import Streamer
-from feedline_server.data.preprocess.build_shard import FileHash, build_shard, find_shard, hash_file
+from feedline_server.data.preprocess.build_shard import (
+    FileHash,
+    build_shard,
+    find_shard,
+    hash_file,
+    manifest_file,
+)
 from feedline_server.data.preprocess.config import ShardConfig, shard_config
 from feedline_server.data.progress import Progress
 from feedline_server.data.tokenization.tokenizer import (
@@ -334,7 +340,7 @@ def _manifest_file(
 ) -> ManifestFile:
     if (key := find_shard(cache, content, config)) is None:
         raise cache.lost("shards", content.key(config))
-    return ManifestFile(path=file.name, shard=key, hash=content.hash, version=file.version)
+    return manifest_file(file, content, config, key)
 
 
 def _size(cache: Cache, shard: str) -> int:

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from feedline_server.data.cache.entries import Cache, Entry, Kind, Meta, size_of
+from feedline_server.data.cache.in_place import confirm
 from feedline_server.data.cache.manifest import BatchSchema, ManifestFile, SourceManifest
 from feedline_server.data.cache.token_files import touch_layout
 from feedline_server.data.executors.runner import Task, TaskRunner
-from feedline_server.data.files import folders
 from feedline_server.data.files.resolve import PathResolver
 from feedline_server.data.formats import InputFile
 from feedline_server.data.packing.build_samples import (
@@ -54,6 +54,11 @@ class PinnedSource:
             yield from ((name, each) for each in (manifest, manifest.eval) if each and each.files)
 
     @property
+    def in_place(self) -> list[ManifestFile]:
+        """The files that are read where they are."""
+        return list(dict.fromkeys(f for _, each in self.sets for f in each.files if f.in_place))
+
+    @property
     def entries(self) -> list[Entry]:
         found: list[Entry] = [("shards", f.shard) for _, each in self.sets for f in each.files]
         found += [("layouts", each.layout) for _, each in self.sets if each.layout]
@@ -73,6 +78,8 @@ class Rebuilder:
 
     def run(self) -> None:
         """Raises DataError, naming the file, if the data is gone or differs."""
+        for file in self.source.in_place:
+            confirm(self.cache, file)
         files = {file.shard: file for _, each in self.source.sets for file in each.files}
         lost = [file for key, file in files.items() if not self.cache.touch("shards", key)]
         shards = {key: key for key in files} | (self._shards(lost) if lost else {})
@@ -121,10 +128,11 @@ class Rebuilder:
             if spec.hub:  # The branch may have moved.
                 spec = spec.model_copy(update={"revision": _COMMIT.findall(remote[0].path)[0]})
             listed = {f.name: f for f in self.resolver.files(spec) + self.resolver.eval_files(spec)}
-        local = folders.LocalListing(self.resolver.base, self.resolver.roots)
         for file in lost:
-            if file not in remote and local.confine(path := Path(file.path)).is_file():
-                listed[file.path] = local.file(path, spec.format)
+            if file not in remote and (
+                found := self.resolver.local_file(Path(file.path), spec.format)
+            ):
+                listed[file.path] = found
             if file.path not in listed:
                 raise file_changed_error(file.path, "has vanished")
         return [listed[file.path] for file in lost]

@@ -77,4 +77,5 @@ def _sweep(cache: Cache) -> None:
 
 
 def _note(cache: Cache, file: InputFile) -> Path:
-    return cache.root / _FOLDER / cache_key(file.name, file.size, file.version)
+    listing = [fact for each in file.members for fact in (each.name, each.size, each.version)]
+    return cache.root / _FOLDER / cache_key(*listing)

@@ -15,7 +15,6 @@ from feedline_server.data.cache.manifest import (
     RULES,
     BatchSchema,
     FileStats,
-    ManifestFile,
     SourceManifest,
     StreamedFile,
     StreamManifest,
@@ -33,7 +32,12 @@ from feedline_server.data.prepare.batch_schema import unify_named
 from feedline_server.data.prepare.expand import PendingSource, manifest_of, packing_config
 from feedline_server.data.prepare.source_files import EVALUATE_ELSEWHERE, same_content
 from feedline_server.data.prepare.stream_cache import HeldShard, StreamCache
-from feedline_server.data.preprocess.build_shard import check_absent, hash_file, write_shard
+from feedline_server.data.preprocess.build_shard import (
+    check_absent,
+    hash_file,
+    manifest_file,
+    write_shard,
+)
 from feedline_server.data.preprocess.columns import FOLDER_IS_COLUMN
 from feedline_server.data.preprocess.config import ShardConfig, shard_config
 from feedline_server.data.progress import OnBytes
@@ -71,10 +75,7 @@ class Streamer:
         evaluation: SourceManifest | None,
     ) -> SourceManifest:
         """Return a manifest of the files as listed, with the columns of the first window."""
-        listed = tuple(
-            StreamedFile(name=f.name, format=f.format, size=f.size, version=f.version)
-            for f in files
-        )
+        listed = tuple(map(_listed, files))
         stream = StreamManifest(
             spec=spec.model_dump(mode="json", exclude_defaults=True), files=listed, rules=RULES
         )
@@ -133,7 +134,7 @@ class Streamer:
         config = shard_config(self._batch_schema, spec, file)
         packing = packing_config(self._batch_schema.shaping, spec)
         # A file can be rewritten with its size and time kept, but not with this one.
-        touched = None if file.is_remote else file.path.stat().st_ctime_ns
+        touched = None if file.is_remote else [f.path.stat().st_ctime_ns for f in file.members]
         key = cache_key(
             listed.model_dump(),
             touched,
@@ -157,6 +158,11 @@ class Streamer:
                 f"streaming it keeps {held} prepared files at hand, about {needed:,} bytes, and "
                 f"--cache-size is {self._stream_cache.limit:,}. Raise it, or use smaller files."
             )
+
+
+def _listed(file: InputFile) -> StreamedFile:
+    facts = {name: getattr(file, name) for name in ("name", "format", "size", "version")}
+    return StreamedFile(**facts, companions=tuple(map(_listed, file.companions)))
 
 
 def _refuse_copies(shards: Sequence[HeldShard], evaluation: SourceManifest | None) -> None:
@@ -197,13 +203,13 @@ def _build(
                 note_progress((file.size + done) // 2)
 
             own.build("shards", shard, partial(write_shard, cache, local, content, config, reading))
-        meta, layout = own.meta("shards", shard), LayoutConfig((shard,), Subset(), packing)
+        files = (manifest_file(file, content, config, shard),)
+        meta, layout = own.meta("shards", shard), LayoutConfig((shard,), Subset(), packing, files)
         findings = {name: meta[name] for name in ("skipped", "warnings", "corrections")}
         manifest, stats = None, FileStats(hash=content.hash, samples=0, **findings)
         if meta["parts"]:
             if layout.needs_layout:
                 build_layout(own, layout, lambda _: None)
-            files = [ManifestFile(path=file.name, shard=shard)]
             manifest = manifest_of(own, PendingSource(files, layout, Counter(meta["skipped"])))
             stats = stats.model_copy(
                 update=manifest.model_dump(include=set(FileStats.model_fields))

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 from numpy.typing import NDArray
 
 from feedline_server.data import formats
+from feedline_server.data.cache.checksums import input_hash
 from feedline_server.data.cache.entries import Cache, Meta, cache_key, staging
-from feedline_server.data.cache.manifest import RULES
+from feedline_server.data.cache.in_place import Stamp, stamp_of
+from feedline_server.data.cache.manifest import RULES, ManifestFile
 from feedline_server.data.cache.shard_files import (
     GROUP,
     IDS,
@@ -24,7 +25,9 @@ from feedline_server.data.cache.shard_files import (
     ShardWriter,
 )
 from feedline_server.data.formats import Chunk, InputFile
+from feedline_server.data.formats.token_files import open_tokens
 from feedline_server.data.preprocess.config import ShardConfig
+from feedline_server.data.preprocess.flat_shard import write_flat_shard
 from feedline_server.data.preprocess.pipeline import RecordPipeline
 from feedline_server.data.progress import OnBytes
 from feedline_server.data.tokenization.base import Columns
@@ -39,28 +42,37 @@ class FileHash:
     """A file's hash, and the stamp by which a write since then is noticed."""
 
     hash: str
-    stamp: tuple[int, ...]
+    stamp: tuple[Stamp, ...]
 
     def key(self, config: ShardConfig, *, corrected: bool = False) -> str:
         """Return the key of the file's shard. Only one that a correction touches gets a new key."""
         return cache_key(self.hash, config.describe(), *([{"rules": RULES}] if corrected else []))
 
 
-def _stamp(file: InputFile) -> tuple[int, ...]:
-    status = file.path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def _stamps(file: InputFile) -> tuple[Stamp, ...]:
+    return tuple(stamp_of(member.path) for member in file.members)
 
 
 def hash_file(file: InputFile, on_bytes: OnBytes) -> FileHash:
-    stamp, hasher = _stamp(file), xxhash.xxh3_128()
-    with formats.open_input(file) as stream:
-        while block := stream.read(4 << 20):
-            hasher.update(block)
-            on_bytes(stream.tell())
-            if file.start_only:
-                hasher.update(b"start only")
-                break
-    return FileHash(hasher.hexdigest(), stamp)
+    stamps, done = _stamps(file), 0
+
+    def on_read(size: int) -> None:
+        nonlocal done
+        on_bytes(min(done := done + size, file.size))
+
+    paths = [member.path for member in file.members]
+    return FileHash(input_hash(paths, on_read, start_only=file.start_only), stamps)
+
+
+def manifest_file(
+    file: InputFile, content: FileHash, config: ShardConfig, shard: str
+) -> ManifestFile:
+    """Return what a job stores about a file and its shard."""
+    suffixes = "", *(companion.format for companion in file.companions)
+    in_place = dict(zip(suffixes, content.stamp, strict=True)) if config.options.in_place else {}
+    return ManifestFile(
+        path=file.name, shard=shard, hash=content.hash, version=file.version, in_place=in_place
+    )
 
 
 def find_shard(cache: Cache, content: FileHash, config: ShardConfig) -> str | None:
@@ -108,8 +120,11 @@ def write_shard(
     folder: Path,
 ) -> Meta:
     """Fill an entry's folder. Of the cache, only the tokenizer is used."""
-    meta = _write(cache, file, config, folder, on_bytes)
-    if _stamp(file) != content.stamp:
+    if not file.start_only and (tokens := open_tokens(file, config.options)):
+        meta = write_flat_shard(tokens, config.options, folder, on_bytes)
+    else:
+        meta = _write(cache, file, config, folder, on_bytes)
+    if _stamps(file) != content.stamp:
         raise DataError(f"{file.name} changed while it was read. Try again once it is whole.")
     return meta
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from feedline_server.data.cache.manifest import BatchSchema
 from feedline_server.data.formats import InputFile, ReadOptions, npy
+from feedline_server.data.formats.token_files import IN_PLACE
 from feedline_server.data.preprocess.columns import folder_columns
 from feedline_server.data.preprocess.transform import Transform
 from feedline_server.data.tokenization.base import Encoder
@@ -19,7 +20,8 @@ from feedline_server.spec.modes import Mode
 from feedline_server.spec.source import SourceSpec
 
 _SUPERVISED = "target", "label", "text_pair"
-_NOT_FOR_NPY = (
+_ONLY_IDS = "npy", *IN_PLACE
+_NOT_FOR_IDS = (
     *("text", "messages", "prompt", *_SUPERVISED),
     *("labels", "loss_mask", "columns", "where", "transform"),
 )
@@ -91,6 +93,10 @@ def shard_config(batch_schema: BatchSchema, spec: SourceSpec, file: InputFile) -
         quoting=spec.quoting if is_table else None,
         skip_lines=spec.skip_lines,
         skip_bad=spec.on_bad_record == "skip",
+        dtype=spec.dtype,
+        header_bytes=spec.header_bytes,
+        split_on=spec.split_on if file.format in ("bin", "npy") else None,
+        in_place=spec.in_place and file.format in IN_PLACE and not file.is_remote,
     )
     transform = Transform.find(spec.transform) if spec.transform else None
     where, folders = spec.where or {}, folder_columns(file.name, named)
@@ -111,10 +117,14 @@ def _check(mode: Mode, spec: SourceSpec, file: InputFile) -> None:
         raise DataError(f"`{key}` needs a token mode. Set `mode: pad`, or use `columns`.")
     if mode.shares_rows and (key := _first_given(spec, *_SUPERVISED)):
         raise DataError(f"`{key}` needs a row for each record. Set `mode` to pad or bucket.")
-    if not mode.has_tokens and (spec.tokens or file.format == "npy"):
+    if not mode.has_tokens and (spec.tokens or file.format in _ONLY_IDS):
         raise DataError(f"token ids ({file.name}) need a token mode. Set `mode: pack`.")
-    if file.format == "npy" and (key := _first_given(spec, *_NOT_FOR_NPY)):
+    if file.format in _ONLY_IDS and (key := _first_given(spec, *_NOT_FOR_IDS)):
         raise DataError(f"{file.name} holds token ids, not text or columns. Remove `{key}`.")
+    has_no_records = file.format in IN_PLACE or (file.format == "npy" and spec.split_on is not None)
+    if has_no_records and (key := _first_given(spec, "tokens", "group_column")):
+        key = "expand" if key == "group_column" else key
+        raise DataError(f"{file.name} holds token ids, and no columns. Remove `{key}`.")
 
 
 def _first_given(spec: SourceSpec, *keys: str) -> str | None:
@@ -122,7 +132,7 @@ def _first_given(spec: SourceSpec, *keys: str) -> str | None:
 
 
 def _encoder(batch_schema: BatchSchema, spec: SourceSpec, file: InputFile) -> Encoder:
-    if tokens := npy.COLUMN if file.format == "npy" else spec.tokens:
+    if tokens := npy.COLUMN if file.format in _ONLY_IDS else spec.tokens:
         return IdsEncoder(tokens, spec.labels, spec.loss_mask)
     if not batch_schema.mode.has_tokens:
         return TextEncoder(spec.text) if spec.text else Encoder()

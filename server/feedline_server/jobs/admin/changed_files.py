@@ -50,7 +50,7 @@ def _changed(files: list[InputFile], known: dict[str, ManifestFile]) -> list[str
     for file in files:
         if (earlier := known.get(file.name)) is None:
             changed.append(file.name)
-        elif earlier.version not in (None, file.version):
+        elif earlier.version not in (None, file.version) and not earlier.in_place:
             hashed += file.size
             if hashed > _MOST_HASHED or not _has_hash(file, earlier.hash):
                 changed.append(file.name)

@@ -9,8 +9,17 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from feedline_server.data import Cache, PathResolver, Preparer, Progress, SourceManifest
+from feedline_server.data import (
+    Cache,
+    ManifestFile,
+    PathResolver,
+    Preparer,
+    Progress,
+    SourceManifest,
+)
+from feedline_server.data.cache.checksums import OnRead
 from feedline_server.data.cache.entries import Entry
+from feedline_server.data.cache.in_place import confirm
 from feedline_server.data.prepare.rebuild import PinnedSource
 from feedline_server.data.tokenization.tokenizer import BYTES
 from feedline_server.errors import Conflict, DataError, Invalid
@@ -42,6 +51,10 @@ class Pins:
         key = self.journal.prepared.contract.tokenizer_key if self.journal.prepared else None
         found: list[Entry] = [("tokenizers", key)] if key and key != BYTES else []
         return list(dict.fromkeys(found + [e for source in self.sources for e in source.entries]))
+
+    @cached_property
+    def in_place(self) -> list[ManifestFile]:
+        return list(dict.fromkeys(file for source in self.sources for file in source.in_place))
 
     def rebuild(
         self, preparer: Preparer, resolver: PathResolver, progress: Callable[[Progress], None]
@@ -85,7 +98,7 @@ def stored_journals(location: str) -> Iterator[tuple[str, Journal]]:
 
 
 class Damage(BaseModel):
-    """An entry that is damaged, or that a job pins and the cache lacks."""
+    """An entry that is damaged, or that a job pins and the cache lacks; or a file read in place."""
 
     entry: str
     fault: str
@@ -106,9 +119,12 @@ def verify(cache: Cache, store: str) -> Verification:
     if not cache.root.is_dir():
         raise Invalid(f"There is no cache at {cache.root}. Give --cache as the server has it.")
     report, jobs = Verification(), dict[Entry, list[str]]()
+    readers: dict[ManifestFile, list[str]] = {}
     for name, journal in stored_journals(store):
-        for entry in Pins(journal).entries:
+        for entry in (pins := Pins(journal)).entries:
             jobs.setdefault(entry, []).append(name)
+        for file in pins.in_place:
+            readers.setdefault(file, []).append(name)
 
     def count(size: int) -> None:
         report.bytes += size
@@ -121,7 +137,18 @@ def verify(cache: Cache, store: str) -> Verification:
         elif not fault and entry[0] != "streams":
             report.without_checksums += not cache.contents(*entry).has_checksums
         report.entries += 1
+    report.damaged += _changed_in_place(cache, readers, count)
     return report
+
+
+def _changed_in_place(
+    cache: Cache, readers: dict[ManifestFile, list[str]], on_read: OnRead
+) -> Iterator[Damage]:
+    for file, jobs in readers.items():
+        try:
+            confirm(cache, file, on_read, whole=True)
+        except DataError as error:
+            yield Damage(entry=file.path, fault=str(error), jobs=jobs)
 
 
 def _mirrors_that_pin(cache: Cache, key: str) -> Iterator[str]:

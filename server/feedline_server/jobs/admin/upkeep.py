@@ -10,6 +10,7 @@ from itertools import chain
 
 from feedline_server.data import Preparer
 from feedline_server.data.cache.entries import Entry
+from feedline_server.data.cache.in_place import doubt
 from feedline_server.data.cache.maps import unmap_removed
 from feedline_server.data.prepare.rebuild import PinnedSource, correction_warnings
 from feedline_server.data.prepare.repair import Repair
@@ -120,11 +121,14 @@ class Upkeep:
             if watched.pins.journal is not (journal := watched.job.snapshot.journal):
                 watched.pins = Pins(journal)
             faults = {e: fault for e in watched.pins.entries if (fault := self._cache.fault(*e))}
+            doubts = [
+                fault for file in watched.pins.in_place if (fault := doubt(self._cache, file))
+            ]
             watched.due = _after_rest(started)
-            if faults and (started > watched.retry or repair.is_wanted):
+            if (faults or doubts) and (started > watched.retry or repair.is_wanted):
                 self._report(watched, self._rebuild(watched, faults))
                 watched.retry = _after_rest(started) if repair.failures else 0
-            elif faults:
+            elif faults or doubts:
                 return
             elif repair.failures or not watched.has_looked:
                 self._report(watched, [])
@@ -144,7 +148,7 @@ class Upkeep:
         self, watched: _Watched, faults: dict[Entry, str]
     ) -> list[tuple[PinnedSource, DataError]]:
         name, repair = watched.job.name, watched.repair
-        if not repair.failures:
+        if faults and not repair.failures:
             _log.warning("The cache of the job %r is damaged: %s.", name, min(faults.values()))
         repair.progress = progress = ProgressBySource()
         for entry in faults:  # What was only under suspicion may prove whole.
@@ -158,7 +162,10 @@ class Upkeep:
         errors, warnings = [], []
         for source, error in failures:
             faults = (cache.fault(*entry) for entry in chain(source.entries, watched.pins.entries))
-            text = f"Cache entry missing or damaged ({next(filter(None, faults), '')}): {error}"
+            fault = next(filter(None, faults), None)
+            text = f"Cache entry missing or damaged ({fault}): {error}" if fault else str(error)
+            if _is_moved(source, watched.pins):
+                continue
             if _is_needed(job.snapshot, source):
                 errors.append(text)
             else:
@@ -209,3 +216,11 @@ def _is_needed(snapshot: JobSnapshot, source: PinnedSource) -> bool:
     needed = {each.fingerprint for each in mixture.sources.values()}
     needed |= {member.pin.fingerprint for change in later for member in change.members.values()}
     return any(manifest.fingerprint in needed for manifest in source.manifests.values())
+
+
+def _is_moved(source: PinnedSource, pins: Pins) -> bool:
+    """Tell whether a source was swapped for the same files, which are read in its place."""
+    if not source.in_place:
+        return False
+    newest = {(n, m.fingerprint): m for each in pins.sources for n, m in each.manifests.items()}
+    return all(newest[n, m.fingerprint].files != m.files for n, m in source.manifests.items())
