@@ -108,7 +108,7 @@ def test_each_key_bins_every_segment_once_beside_others(bench, monkeypatch, smal
 
 @pytest.mark.parametrize(
     ("small", "expected"),
-    [(1 << 16, ([9, 7, 11, 3, 8, 6, ...], [3, 4, 5])), (0, ([3, 11, 5, 7, 2, 6, ...], [3, 3, 6]))],
+    [(1 << 16, ([9, 7, 11, 3, 8, 6, 1, 2, 0, 10, 5, 4], [3, 4, 5])), (0, ([3, 11, 5, 7, 2, 6, 10, 1, 9, 4, 0, 8], [3, 3, 6]))],
 )
 def test_the_bins_of_a_key_never_change(bench, monkeypatch, small, expected):
     monkeypatch.setattr(rebinning, "_SMALL", small)
