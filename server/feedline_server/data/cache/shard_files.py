@@ -19,7 +19,7 @@ from feedline_server.data.cache.entries import Cache, Meta
 from feedline_server.data.cache.manifest import encode_schema
 from feedline_server.data.cache.maps import MappedFile, mapped_file
 from feedline_server.data.schema import conform, describe, unify
-from feedline_server.util.arrays import SIDES, bounds_of, ranges
+from feedline_server.util.arrays import bounds_of, find_runs, ranges
 
 IDS = "feedline:ids"
 """In token modes, the first column: each document's ids."""
@@ -197,11 +197,12 @@ class ShardReader:
 
     def records_at(self, file: int, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Return the records that came from some rows of an input file, in ascending order."""
-        wanted, found = np.unique(np.asarray(rows, np.int64)), [np.empty(0, np.int64)]
+        wanted, found = np.sort(np.asarray(rows, np.int64)), [np.empty(0, np.int64)]
+        wanted = wanted[np.diff(wanted, prepend=wanted[:1] - 1) > 0]
         first, stop = (bisect_left(self.places, (number,)) for number in (file, file + 1))
         for part in range(first, stop):
             stored = self.row_numbers(part)
             within = wanted[slice(*np.searchsorted(wanted, [stored[0], stored[-1] + 1]))]
-            firsts, stops = (np.searchsorted(stored, within, side) for side in SIDES)
-            found.append(self.starts[part] + ranges(firsts, stops - firsts))
+            firsts, counts = find_runs(stored, within)
+            found.append(self.starts[part] + ranges(firsts, counts))
         return np.concatenate(found)

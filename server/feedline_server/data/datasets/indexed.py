@@ -20,7 +20,7 @@ from feedline_server.data.cache.token_files import TokenFiles, shards_version
 from feedline_server.data.datasets.rebinning import LengthOrder, rebin
 from feedline_server.data.datasets.segments import Binning, Ints, Rows, Segments
 from feedline_server.data.datasets.tokens import TokenDataset
-from feedline_server.util.arrays import SIDES, bounds_of, ranges
+from feedline_server.util.arrays import SIDES, bounds_of, find_runs, ranges
 
 
 class IndexedDataset(TokenDataset):
@@ -94,10 +94,12 @@ class IndexedDataset(TokenDataset):
     def segments_of(self, records: Ints) -> tuple[Ints, Ints]:
         """Return the record and the number of each segment that these records have."""
         records, stored = np.sort(np.asarray(records, np.int64)), self.segments["record"]
-        order = self._array(BY_RECORD, "<i8") if BY_RECORD in self._files else None
+        if BY_RECORD not in self._files:
+            firsts, counts = find_runs(stored, records)
+            return np.repeat(records, counts), ranges(firsts, counts)
+        order = self._array(BY_RECORD, "<i8")
         firsts, stops = (np.searchsorted(stored, records, side, order) for side in SIDES)
-        numbers = ranges(firsts, stops - firsts)
-        return np.repeat(records, stops - firsts), numbers if order is None else order[numbers]
+        return np.repeat(records, stops - firsts), order[ranges(firsts, stops - firsts)]
 
     def stretches_of(self, numbers: Ints) -> Ints:
         """Return the stretch that has each of these segments."""

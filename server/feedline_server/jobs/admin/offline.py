@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from feedline_server.data import Cache, PathResolver, Preparer, Progress
 from feedline_server.data.prepare.preview import SourcePreview, preview_source, trial_schema
 from feedline_server.data.prepare.rebuild import correction_warnings
-from feedline_server.errors import DataError, NotFound
+from feedline_server.errors import DataError, Invalid, NotFound
 from feedline_server.jobs.admin.pins import Pins, stored_journals
 from feedline_server.jobs.changes import initialize
 from feedline_server.jobs.state import validation
@@ -24,9 +24,11 @@ from feedline_server.jobs.state.journal import (
 from feedline_server.jobs.state.plan import Plan
 from feedline_server.jobs.state.run_state import RunState
 from feedline_server.jobs.state.warnings import about_source
+from feedline_server.jobs.state.weights import WeightResolver, expand_name
 from feedline_server.spec.base import as_written
-from feedline_server.spec.job import JobSpec
-from feedline_server.util.text import quote_names
+from feedline_server.spec.job import ChangeSpec, JobSpec
+from feedline_server.spec.source import SourceSpec
+from feedline_server.util.text import quote_names, suggest
 
 _SMALL_JOB = 2 << 20
 """Bytes of data up to which `check` prepares all of it, and so meets what only totals tell."""
@@ -74,7 +76,46 @@ def check_job(spec: JobSpec, resolver: PathResolver) -> list[SourcePreview]:
         if sum(each.bytes for each in found) <= _SMALL_JOB:
             summary = prepare_job(spec, cache, resolver, lambda _: None, workers=0)
             _add_warnings(found, summary.warnings)
+        else:
+            _add_warnings(found, _check_schedule(spec, resolver))
     return found
+
+
+def _check_schedule(spec: JobSpec, resolver: PathResolver) -> list[str]:
+    """Check the names in a schedule against the parts of `expand`, and tell which are unchecked.
+
+    A listing tells the parts by file or split. Those by column are taken as the schedule has them.
+    """
+    named = {name for change in spec.schedule for name in _names_in(change)}
+    unchecked: set[str] = set()
+
+    def parts(name: str, source: SourceSpec) -> dict[str, int]:
+        if source.group_column:
+            unchecked.update(assumed := [each for each in named if each.startswith(f"{name}/")])
+            return dict.fromkeys([f"{name}/…", *assumed], 1)
+        own = resolver.parts(source) if source.expand else ()
+        return {f"{name}/{part}": 1 for part in own} or {name: 1}
+
+    known = {part: 1 for item in spec.sources.items() if spec.schedule for part in parts(*item)}
+    for index, change in validation.schedule_by_step(spec):
+        with validation.naming_field(f"schedule.{index}"):
+            new = {name: parts(name, source) for name, source in change.new_data.items()}
+            _, removed = WeightResolver(known, known).resolve(change, new, partial=True)
+            known = {name: 1 for name in known if name not in removed}
+            known |= {part: 1 for each in new.values() for part in each}
+            for name in _names_in(change).difference(change.sources):
+                if not expand_name(name, known):
+                    raise Invalid(f"there is no source {name!r}. {suggest(name, known)}")
+    warning = (
+        f"The schedule names {quote_names(sorted(unchecked))}, which is not checked yet: only all "
+        "of the data tells a column's values. `feedline prepare` checks it."
+    )
+    return [warning] if unchecked else []
+
+
+def _names_in(change: ChangeSpec) -> set[str]:
+    keyed = change.weights, change.sources, change.append, change.exclude
+    return {name for each in keyed for name in each or ()}
 
 
 def _add_warnings(found: list[SourcePreview], warnings: list[str]) -> None:
