@@ -167,3 +167,11 @@ def test_tokens_are_stored_once_or_not_at_all(own_bench, path, most):
     own_bench.pack(path, 2048)
     assert first < most * documents.nbytes
     assert size_of(own_bench.cache.root) - first < 0.06 * documents.nbytes
+
+
+@pytest.mark.parametrize(
+    ("documents", "records"), [([[1]] * 4, [1, 3]), ([[1], [], [1], [1]], [2])]
+)
+def test_rows_lead_to_their_records(bench, documents, records):
+    write_megatron(bench.folder / "a", documents)
+    assert bench.pack("a")[0].records_at(0, np.array([3, 1, 4])).tolist() == records

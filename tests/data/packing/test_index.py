@@ -108,7 +108,10 @@ def test_each_key_bins_every_segment_once_beside_others(bench, monkeypatch, smal
 
 @pytest.mark.parametrize(
     ("small", "expected"),
-    [(1 << 16, ([9, 7, 11, 3, 8, 6, 1, 2, 0, 10, 5, 4], [3, 4, 5])), (0, ([3, 11, 5, 7, 2, 6, 10, 1, 9, 4, 0, 8], [3, 3, 6]))],
+    [
+        (1 << 16, ([9, 7, 11, 3, 8, 6, 1, 2, 0, 10, 5, 4], [3, 4, 5])),
+        (0, ([3, 11, 5, 7, 2, 6, 10, 1, 9, 4, 0, 8], [3, 3, 6])),
+    ],
 )
 def test_the_bins_of_a_key_never_change(bench, monkeypatch, small, expected):
     monkeypatch.setattr(rebinning, "_SMALL", small)
@@ -138,3 +141,11 @@ def test_an_array_that_the_release_spread_over_files_is_one_document(own_bench, 
     dataset = open_dataset(cache, schema, manifests["a"])
     assert np.array_equal(tokens_of(dataset), ids)
     assert rows_of(dataset).segments["length"].tolist() == [30, 30, 30, 10]
+
+
+def test_rows_are_cut_from_a_stretch_of_many_short_documents(bench):
+    lengths = [1] * 200 + [20_000]
+    dataset, _ = bench.pack(numbered(bench, lengths), 7)
+    rows = dataset.rows(np.array([28, 0, 1]))
+    assert dataset.ids(rows.segments) == [196, 197, 198, 199, 200, 200, 200, *range(14)]
+    assert rows.counts.tolist() == [5, 7, 7]

@@ -203,6 +203,8 @@ class ShardReader:
         for part in range(first, stop):
             stored = self.row_numbers(part)
             within = wanted[slice(*np.searchsorted(wanted, [stored[0], stored[-1] + 1]))]
-            firsts, counts = find_runs(stored, within)
-            found.append(self.starts[part] + ranges(firsts, counts))
+            if "flat" in self.contents[file].meta and stored[-1] - stored[0] == len(stored) - 1:
+                found.append(self.starts[part] + within - stored[0])  # None was skipped.
+            else:
+                found.append(self.starts[part] + ranges(*find_runs(stored, within)))
         return np.concatenate(found)

@@ -22,6 +22,9 @@ from feedline_server.data.datasets.segments import Binning, Ints, Rows, Segments
 from feedline_server.data.datasets.tokens import TokenDataset
 from feedline_server.util.arrays import SIDES, bounds_of, find_runs, ranges
 
+_FEW_SEGMENTS = 8
+"""Up to so many in a stretch, it is quicker to read it for each row than to sort the rows."""
+
 
 class IndexedDataset(TokenDataset):
     """Its token files are those of its shards, or the user's own.
@@ -58,7 +61,10 @@ class IndexedDataset(TokenDataset):
         return ranges(firsts, counts), counts
 
     def _cut_from_stretches(self, samples: Ints) -> Rows:
-        stretches, owners = np.unique(samples // self._stretch, return_inverse=True)
+        stretches, owners = samples // self._stretch, np.arange(len(samples))
+        bounds = self._array(BOUNDS, "<i8")
+        if (bounds[stretches + 1] - bounds[stretches]).sum() > _FEW_SEGMENTS * len(samples):
+            stretches, owners = np.unique(stretches, return_inverse=True)
         whole, edges, limits = self._end_to_end(stretches)
         starts = limits[owners] + samples % self._stretch * self._width
         stops = np.minimum(starts + self._width, limits[owners + 1])
