@@ -4,13 +4,16 @@ import random
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from feedline import Loader
 from feedline_server.api.settings import Settings
 from feedline_server.jobs.changes import schedule
+from feedline_server.jobs.changes.at_step import JobAtStep
+from feedline_server.jobs.changes.new_data import NO_DATA
+from feedline_server.jobs.changes.resolve import resolve
 from feedline_server.jobs.state.job import JobSnapshot
-from feedline_server.jobs.state.weights import WeightResolver
 from feedline_server.spec.job import ChangeSpec
 from tests.support import wait_until
 from tests.support.redis_server import RedisServer
@@ -83,14 +86,14 @@ def long_log(server: Service, store: str) -> str:
     stored = Settings(store=store, cache=server.folder / ".feedline/cache").open_registry().get(job)
 
     def reweight(snapshot: JobSnapshot) -> None:
-        weight_resolver = WeightResolver.of(snapshot.plan.prepared.roster(), 0, 1)
+        start = JobAtStep.of(snapshot, 0)
         specs = [ChangeSpec(weights={n: chance.random() for n in names}) for _ in range(10_000)]
         drafts = [
             schedule.draft(snapshot, spec, "operator", id=n + 1) for n, spec in enumerate(specs)
         ]
         snapshot.append(
             *(
-                schedule.resolve(d, specs[n], {}, weight_resolver, n * 10)
+                resolve(d, specs[n], NO_DATA, replace(start, step=n * 10))
                 for n, d in enumerate(drafts)
             )
         )

@@ -46,6 +46,15 @@ def check_source_count(count: int) -> None:
         )
 
 
+def check_step_tokens(tokens: int, step: int) -> None:
+    """Refuse a shape that a change gives to the steps from one on."""
+    if tokens > MAX_STEP_TOKENS:
+        raise Invalid(
+            f"From step {step} on, a step would have {tokens:,} tokens, and the limit is "
+            f"{MAX_STEP_TOKENS:,}. Use a smaller `batch_size` or `seq_len`."
+        )
+
+
 def check_batch_bytes(size: int) -> None:
     """Refuse one rank's rows of a step if they are too large to send."""
     if size > MAX_BATCH_BYTES:

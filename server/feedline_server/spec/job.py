@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -15,13 +16,16 @@ from feedline_server.errors import Invalid
 from feedline_server.limits import MAX_SOURCES, MAX_STEP_TOKENS
 from feedline_server.spec.base import StrictModel, as_written
 from feedline_server.spec.samples import Length, SampleSpec
-from feedline_server.spec.source import SourceSpec, Weight
+from feedline_server.spec.source import SourceSpec, Weight, check_paths
 from feedline_server.util.text import quote_names
 
 MAX_STEP = 10**15
 MAX_DRAWS = 1 << 61
 MAX_BATCH_SIZE = 1 << 20
 JOB_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+_TOKEN_COUNT = re.compile(
+    r"(\d{1,20}(?:\.\d{1,20})?(?:e\+?\d\d?)?) ?([KMBT]?)", re.ASCII | re.IGNORECASE
+)
 
 
 def _job_name(name: str) -> str:
@@ -45,6 +49,16 @@ def _few_enough(given: Any) -> Any:
     return given
 
 
+def _token_count(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    if written := _TOKEN_COUNT.fullmatch(given):
+        count = Decimal(written[1]) * 1000 ** ["", "K", "M", "B", "T"].index(written[2].upper())
+        if count == int(count):
+            return int(count)
+    raise ValueError("expected a whole number of tokens, such as 300M, 50B or 1.5T")
+
+
 _Few = BeforeValidator(_few_enough)
 JobName = Annotated[str, AfterValidator(_job_name)]
 SourceName = Annotated[str, AfterValidator(_source_name)]
@@ -60,6 +74,10 @@ class RecordPlace(StrictModel):
     row: Annotated[int, Field(ge=0, lt=1 << 62)]
 
 
+_Paths = Annotated[str | tuple[str, ...], BeforeValidator(check_paths)]
+_Records = Annotated[tuple[RecordPlace, ...], Field(min_length=1)]
+
+
 class ChangeSpec(StrictModel):
     """A change as it is asked for. All its parts apply together."""
 
@@ -71,10 +89,8 @@ class ChangeSpec(StrictModel):
     ramp_steps: Step = 0
     batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] | None = None
     seq_len: Length | None = None
-    append: Annotated[dict[SourceName, str | tuple[str, ...]], _Few] = Field(default_factory=dict)
-    exclude: Annotated[dict[SourceName, tuple[RecordPlace, ...]], _Few] = Field(
-        default_factory=dict
-    )
+    append: Annotated[dict[SourceName, _Paths], _Few] = Field(default_factory=dict)
+    exclude: Annotated[dict[SourceName, _Records], _Few] = Field(default_factory=dict)
     step: Step | None = None
     drop_later: bool = False
     note: Annotated[str, Field(max_length=2000)] | None = None
@@ -84,13 +100,24 @@ class ChangeSpec(StrictModel):
         """The sources that have to be prepared."""
         return {name: spec for name, spec in self.sources.items() if spec is not None}
 
+    @property
+    def needs_data(self) -> bool:
+        """Whether it has anything to prepare."""
+        return bool(self.new_data or self.append)
+
     @model_validator(mode="after")
     def _check(self) -> "ChangeSpec":
         if self.ramp_steps and not (self.weights or self.new_data):
             raise ValueError("`ramp_steps` needs `weights` to ramp to.")
-        if not as_written(self).keys() - {"step"}:
+        for name in self.append:
+            if any(f"{name}/".startswith(f"{other}/") for other in self.sources):
+                raise ValueError(
+                    f"{name!r} is in both `sources` and `append`. Name all its files in `path`."
+                )
+        if not (self.exclude or as_written(self).keys() - {"step"}):
             raise ValueError(
-                "this changes nothing. Give weights, sources, steps, steps_per_epoch or skip_steps."
+                "this changes nothing. Give weights, sources, append, exclude, batch_size, "
+                "seq_len, steps, steps_per_epoch or skip_steps."
             )
         return self
 
@@ -104,9 +131,10 @@ class JobSpec(SampleSpec):
     seed: int = 0
     shuffle: bool = True
     temperature: Annotated[float, Field(gt=0)] = 1.0
+    unimax: Annotated[float, Field(gt=0)] | None = None
     steps: PositiveInt | None = None
     epochs: PositiveInt | None = None
-    tokens: PositiveInt | None = None
+    tokens: Annotated[PositiveInt, BeforeValidator(_token_count)] | None = None
     steps_per_epoch: PositiveInt | None = None
     on_exhausted: Literal["drop", "stop"] = "drop"
     schedule: tuple[ChangeSpec, ...] = ()
@@ -118,6 +146,26 @@ class JobSpec(SampleSpec):
             {key: getattr(self, key) for key in SampleSpec.model_fields}
         )
 
+    def max_epochs(self, source: SourceSpec) -> float | None:
+        """Return the most passes through a source, by its own key and by `unimax`."""
+        return min(filter(None, (source.max_epochs, self.unimax)), default=None)
+
+    def check_reshaping(self, change: ChangeSpec) -> None:
+        """Refuse a new `batch_size` or `seq_len` that the job's mode cannot take."""
+        if change.batch_size and self.traits.has_buckets:
+            raise Invalid(
+                "batch_size: in mode bucket, `buckets` gives the rows in each step, and cannot "
+                "change. Make a new job."
+            )
+        if change.seq_len and not self.traits.has_tokens:
+            raise Invalid("seq_len: mode rows serves records as they are, so it has no `seq_len`.")
+        if change.seq_len and self.piece_limit is None:
+            raise Invalid(
+                "seq_len: only a job in mode pack with `repack: true` can change it, since that "
+                f"cuts its rows as it goes. This job's were cut to {self.width} tokens when its "
+                "data was prepared, so no source could go on where it was. Make a new job."
+            )
+
     def check_streaming(self, sources: Mapping[str, SourceSpec]) -> None:
         """Refuse streamed sources if the job needs to see all of a source's data at once."""
         streamed = [name for name, source in sources.items() if source.streaming]
@@ -125,6 +173,11 @@ class JobSpec(SampleSpec):
             raise Invalid(
                 f"Mode bucket needs the lengths of all documents, so {quote_names(streamed)} "
                 "cannot be streamed. Use another mode, or remove `streaming`."
+            )
+        if streamed and self.unimax:
+            raise Invalid(
+                f"`unimax` needs the size of every source, so {quote_names(streamed)} cannot be "
+                "streamed. Give the sources weights in its place, or remove `streaming`."
             )
         if streamed and self.eval_fraction:
             raise Invalid(
@@ -140,7 +193,8 @@ class JobSpec(SampleSpec):
     def _check_sizes_are_known(self) -> "JobSpec":
         if streamed := [name for name, source in self.sources.items() if source.streaming]:
             unknown = f"the size of {quote_names(streamed)} is unknown while it is streamed"
-            if len(self.sources) > 1 and self.sources[streamed[0]].weight is None:
+            by_size = self.sources[streamed[0]].weight is None and not self.unimax
+            if len(self.sources) > 1 and by_size:
                 raise ValueError(
                     f"{unknown}, so it cannot be weighed by size. Give each source a `weight`."
                 )
@@ -183,9 +237,33 @@ class JobSpec(SampleSpec):
         return self
 
     @model_validator(mode="after")
+    def _check_unimax(self) -> "JobSpec":
+        if self.unimax is None:
+            return self
+        if self.temperature != 1 or any(s.weight is not None for s in self.sources.values()):
+            raise ValueError("`unimax` sets the shares. Remove it, or `temperature` and weights.")
+        if self.steps is None and self.tokens is None:
+            raise ValueError("`unimax` divides the rows up to the end. Give `steps` or `tokens`.")
+        if self.traits.has_buckets:
+            raise ValueError(
+                "`unimax` divides the rows up to the end, and in mode bucket their number follows "
+                "from the shares. Give the sources weights and `max_epochs` in its place."
+            )
+        if self.on_exhausted == "stop":
+            raise ValueError(
+                "`unimax` lets small sources run out just before the end, so `on_exhausted: stop` "
+                "would cut the job short. Remove one of them."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_times(self) -> "JobSpec":
-        if self.steps is not None and self.epochs is not None:
-            raise ValueError("`steps` and `epochs` both say where the job ends. Keep one of them.")
+        if len(ends := [f"`{k}`" for k in ("steps", "epochs", "tokens") if getattr(self, k)]) > 1:
+            raise ValueError(
+                f"{ends[0]} and {ends[1]} both say where the job ends. Keep one of them."
+            )
+        if self.tokens and not self.traits.has_tokens:
+            raise ValueError("mode rows has no tokens to count. Give `steps` in place of `tokens`.")
         for index, change in enumerate(self.schedule):
             if change.step is None or change.drop_later:
                 raise ValueError(f"schedule.{index} needs a `step`, and cannot have `drop_later`.")

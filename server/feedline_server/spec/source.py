@@ -58,6 +58,14 @@ def _not_vanishing(weight: float) -> float:
 Weight = Annotated[float, Field(ge=0, le=1e100), AfterValidator(_not_vanishing)]
 
 
+def check_paths(given: Any) -> Any:
+    """Refuse what is neither a path nor a list of them."""
+    paths = given if isinstance(given, list | tuple) else [given]
+    if not paths or not all(isinstance(p, str) and p and "\0" not in p for p in paths):
+        raise ValueError("expected a file, a folder, a glob or a list of these")
+    return given
+
+
 class ByColumn(StrictModel):
     """`expand` into one source for each value of a column."""
 
@@ -134,15 +142,15 @@ class SourceSpec(StrictModel):
             keys |= {"path": self.eval_path, "hub": None, "config": None, "revision": None}
         return self.model_copy(update=keys)
 
+    def with_path(self, path: str | tuple[str, ...]) -> "SourceSpec":
+        """Return the same source, read from other files."""
+        of_the_hub = dict.fromkeys(("hub", "config", "revision", "split") if self.hub else ())
+        return self.model_copy(update={"path": path, **of_the_hub})
+
     @field_validator("path", "eval_path", mode="before")
     @classmethod
     def _check_path(cls, given: Any) -> Any:
-        if given is None:
-            return None
-        paths = given if isinstance(given, list | tuple) else [given]
-        if not paths or not all(isinstance(p, str) and p and "\0" not in p for p in paths):
-            raise ValueError("expected a file, a folder, a glob or a list of these")
-        return given
+        return None if given is None else check_paths(given)
 
     @field_validator("hub")
     @classmethod

@@ -1,7 +1,10 @@
 """Wording for error messages."""
 
 import difflib
-from collections.abc import Iterable
+import os
+from collections.abc import Collection, Iterable
+
+from feedline_server.errors import Invalid
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -17,3 +20,19 @@ def quote_names(names: Iterable[str], most: int = 8) -> str:
     quoted = [repr(name) for name in sorted(names)]
     more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + more
+
+
+def which_file(written: str, paths: Collection[str]) -> str:
+    """Return the one of a source's paths that is as written, or that ends so."""
+    if written in paths:
+        return written
+    ending = "/" + os.path.normpath(written)
+    matches = [path for path in paths if path.endswith(ending)]
+    if len(matches) > 1:
+        raise Invalid(f"{written!r} may be any of {quote_names(matches, 3)}. Give the whole path.")
+    if not matches:
+        raise Invalid(
+            f"the source has no file {written[:1000]!r}. Give its path as `inspect` shows it, such "
+            f"as {min(paths, default='')!r}."
+        )
+    return matches[0]

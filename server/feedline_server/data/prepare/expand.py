@@ -63,9 +63,9 @@ def pending_parts(
     # Of a streamed source, only the evaluation set comes here.
     sources = _sources(cache, fixed if spec.streaming else sample_spec, spec, training)
     if not evaluation:
-        return {
-            part: _hold_out(pending, sample_spec.eval_fraction) for part, pending in sources.items()
-        }
+        # Files that are appended to a source with an evaluation set of its own come without it.
+        fraction = None if spec.eval_path or spec.eval_split else sample_spec.eval_fraction
+        return {part: _hold_out(pending, fraction) for part, pending in sources.items()}
     held = _sources(cache, fixed, spec, evaluation)
     if strays := [part for part in held if part not in sources]:
         raise DataError(

@@ -121,11 +121,22 @@ class Preparer:
         shard_order: ShardOrder = _one_by_one,
     ) -> dict[str, SourceManifest]:
         """Prepare sources for a job that exists; they must fit its batch schema."""
+        with explained("the new data"):
+            found = _find(sources, resolver)
+        return self.prepare_files(batch_schema, found, resolver, progress, shard_order)
+
+    def prepare_files(
+        self,
+        batch_schema: BatchSchema,
+        found: Mapping[str, SourceFiles],
+        resolver: PathResolver,
+        progress: Callable[[Progress], None],
+        shard_order: ShardOrder = _one_by_one,
+    ) -> dict[str, SourceManifest]:
+        """The same, from files that have been listed."""
         runner = TaskRunner(self._cache, self._workers, progress)
         with explained("the new data"):
-            manifests = self._prepare(
-                runner, batch_schema, _find(sources, resolver), resolver, shard_order
-            )
+            manifests = self._prepare(runner, batch_schema, found, resolver, shard_order)
             return _fit(runner, batch_schema, manifests)
 
     def fetch(

@@ -141,7 +141,8 @@ def _try_out(snapshot: JobSnapshot) -> None:
     reports.status(snapshot)
     reports.change_log(snapshot)
     if prepared := snapshot.journal.prepared:
-        for members in (prepared.members, *(change.members for change in snapshot.journal.log)):
+        later = (change.members | change.appended for change in snapshot.journal.log)
+        for members in (prepared.members, *later):
             for member in members.values():
                 _try_manifest(snapshot.plan, member.pin)
 

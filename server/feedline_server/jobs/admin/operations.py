@@ -96,9 +96,8 @@ class Operations:
         """Log a change, and have its data prepared."""
         job = self.registry.get(name)
         if not schedule.find_repeat(job.snapshot, spec, key, partial=partial):
-            validation.check_sources(
-                job.snapshot.journal.spec, spec.new_data, self.registry.resolver
-            )
+            step = spec.step or job.snapshot.run_state.horizon
+            validation.check_change(job.snapshot.journal, spec, self.registry.resolver, step)
         change = transact_and_log(
             job, lambda snapshot: schedule.submit(snapshot, spec, partial=partial, key=key)
         )

@@ -41,9 +41,10 @@ class Pins:
     def sources(self) -> list[PinnedSource]:
         journal = self.journal
         found = _by_spec(journal.prepared.members, journal.spec.sources) if journal.prepared else []
-        for change in filter(lambda change: change.members, journal.log):
-            sources = {"sources": change.request["sources"]}
-            found += _by_spec(change.members, ChangeSpec.model_validate(sources).new_data)
+        for change in filter(lambda change: change.members or change.appended, journal.log):
+            sources = {"sources": change.request.get("sources", {}) | change.read_with}
+            specs = ChangeSpec.model_validate(sources).new_data
+            found += _by_spec(change.members | change.appended, specs)
         return found
 
     @cached_property

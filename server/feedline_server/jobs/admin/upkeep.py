@@ -210,11 +210,11 @@ def _after_rest(started: float) -> float:
 
 def _is_needed(snapshot: JobSnapshot, source: PinnedSource) -> bool:
     """Tell whether a source is in the mixture at the cursor, or joins it later."""
-    cursor = snapshot.run_state.cursor
-    mixture = snapshot.plan.timeline.phase_at(cursor).state.roster
+    cursor, plan = snapshot.run_state.cursor, snapshot.plan
+    mixture = plan.mixture_at(cursor)
     later = (change for change in snapshot.journal.log if (change.step or 0) >= cursor)
-    needed = {each.fingerprint for each in mixture.sources.values()}
-    needed |= {member.pin.fingerprint for change in later for member in change.members.values()}
+    needed = {part.fingerprint for each in mixture.sources.values() for part in each.partitions}
+    needed |= {m.pin.fingerprint for e in later for m in (e.members | e.appended).values()}
     return any(manifest.fingerprint in needed for manifest in source.manifests.values())
 
 

@@ -14,7 +14,8 @@ from functools import partial
 from feedline_server.data import Preparer, Progress
 from feedline_server.data.progress import ProgressBySource
 from feedline_server.errors import DataError, ServerError, Unavailable, as_request_error
-from feedline_server.jobs.changes import claims, initialize, schedule, trainer
+from feedline_server.jobs.changes import claims, initialize, new_data, schedule, trainer
+from feedline_server.jobs.changes.at_step import JobAtStep
 from feedline_server.jobs.state.event_logging import transact_and_log
 from feedline_server.jobs.state.job import Job, JobSnapshot
 from feedline_server.jobs.state.registry import Registry
@@ -168,11 +169,20 @@ class PreparationLoop:
         self, before: JobSnapshot, change_id: int, progress: Callable[[Progress], None]
     ) -> _Landing:
         change = before.journal.changes[change_id]
-        spec, manifests = ChangeSpec.model_validate(change.request), {}
-        if sources := spec.new_data:
-            shard_order = initialize.first_shard_order(before.journal.spec)
-            manifests = self._preparer.prepare_more(
-                before.plan.batch_schema, sources, self._registry.resolver, progress, shard_order
-            )
-        land = trainer.land if change.asked else schedule.schedule_at_horizon
-        return lambda snapshot: land(snapshot, change, spec, manifests)
+        spec, registry = ChangeSpec.model_validate(change.request), self._registry
+
+        def job_at(snapshot: JobSnapshot) -> JobAtStep:
+            if change.asked:
+                return trainer.job_at(snapshot, change)
+            return JobAtStep.of(snapshot, schedule.operator_step(snapshot, spec))
+
+        def land(snapshot: JobSnapshot) -> None:
+            # If another change has altered a source meanwhile, this one stays due and is redone.
+            if not data.appends or data.fits(job_at(snapshot)):
+                landing = trainer.land if change.asked else schedule.schedule_at_horizon
+                landing(snapshot, change.revised(warnings=warnings), spec, data)
+
+        at, resolvers = job_at(before), (registry.resolver, registry.resolver_for(before))
+        data = new_data.prepare(at, spec, self._preparer, *resolvers, progress)
+        warnings = new_data.check_vocabulary(at, data)
+        return land

@@ -72,6 +72,4 @@ def fail(snapshot: JobSnapshot, change_id: int, reason: str) -> None:
         snapshot.append(Failed(event="failed", error=reason))
     else:
         change = snapshot.journal.changes[change_id]
-        snapshot.append(
-            change.revised(state="cancelled" if change.asked else "failed", error=reason)
-        )
+        snapshot.append(change.withdrawn("cancelled" if change.asked else "failed", reason))

@@ -1,36 +1,49 @@
 """The length of a job's epochs, which follows from its data unless the job gives one."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 from feedline_server.errors import Invalid
+from feedline_server.jobs.changes.at_step import JobAtStep
 from feedline_server.jobs.state.journal import ChangeEvent
-from feedline_server.order import MixtureSpec
+from feedline_server.jobs.state.plan import cuts_streams, pass_size
+from feedline_server.order import MixtureSpec, Phase, Shape, Source
 from feedline_server.spec.job import JobSpec
 
 
-def steps_in_a_pass(mixture: MixtureSpec, rows: Sequence[int]) -> int | None:
-    """Count the steps that hold as many rows as the sources have samples. None if one streams."""
+def steps_in_a_pass(job: JobSpec, mixture: MixtureSpec, shape: Shape) -> int | None:
+    """Count the steps that hold as much as the sources have. None if one streams."""
     sources = mixture.sources.values()
     if any(source.is_streamed for source in sources):
         return None
+    if (size := pass_size(job, mixture)) is not None:
+        return max(1, shape.steps_for(size))
     samples = map(sum, zip(*(source.sizes for source in sources), strict=True))
-    return max(1, sum(count // size for count, size in zip(samples, rows, strict=False)))
+    return max(1, sum(count // rows for count, rows in zip(samples, shape.rows, strict=False)))
 
 
-def follow_data(
-    change: ChangeEvent, job: JobSpec, mixture: MixtureSpec, rows: Sequence[int], length: int | None
-) -> ChangeEvent:
-    """Resolve `steps_per_epoch: auto`, or warn if new data no longer fits an epoch of `length`."""
-    asked = change.request.get("steps_per_epoch")
-    if not (asked == "auto" or (asked is None and (change.members or change.removed))):
+def follow_data(change: ChangeEvent, at: JobAtStep) -> ChangeEvent:
+    """Resolve `steps_per_epoch: auto`, or warn if new data no longer fits an epoch."""
+    asked, job = change.request.get("steps_per_epoch"), at.job
+    counts_epochs = not (job.steps or job.tokens or job.steps_per_epoch)
+    has_other_data = change.members or change.removed or change.appended
+    if not (asked == "auto" or (asked is None and counts_epochs and has_other_data)):
         return change
-    steps = steps_in_a_pass(mixture.apply(change.order_change), rows)
-    if asked and steps is None:
-        raise Invalid("`steps_per_epoch: auto` needs the size of a streamed source. Give a number.")
+    before = at.plan.shapes_from(at.step)[0]
+    shape = before.after(change.rescheduling) if change.rescheduling else before
+    mixture = at.mixture.apply(change.order_change)
     if asked:
-        return change.revised(request=change.request | {"steps_per_epoch": steps})
-    counts_epochs = job.steps is None and job.steps_per_epoch is None
-    if not (counts_epochs and steps and length) or steps == length:
+        if change.excluded or any(earlier.excluded for earlier in at.earlier):
+            mixture = _without_excluded(job, mixture, at.phase_after(change), shape)
+        if (steps := steps_in_a_pass(job, mixture, shape)) is None:
+            raise Invalid(
+                "`steps_per_epoch: auto` needs the size of a streamed source. Give a number."
+            )
+        request = change.request | {"steps_per_epoch": steps}
+        return change.revised(request=request, pass_size=pass_size(job, mixture))
+    steps, length = steps_in_a_pass(job, mixture, shape), at.plan.epoch_at(at.step).known_length
+    if shape[1:] != before[1:]:
+        length = steps_in_a_pass(job, at.mixture, shape)
+    if not (steps and length) or steps == length:
         return change
     warning = (
         f"From step {change.step} on, a pass through the data takes {steps:,} steps, but an epoch "
@@ -38,3 +51,18 @@ def follow_data(
         "the change."
     )
     return change.revised(warnings=(*change.warnings, warning))
+
+
+def _without_excluded(
+    job: JobSpec, mixture: MixtureSpec, phase: Phase, shape: Shape
+) -> MixtureSpec:
+    """Return the mixture with the sizes that its sources have in their later epochs."""
+
+    def smaller(source: Source) -> Source:
+        if source.is_streamed or source.family not in phase.state.exclusions:
+            return source
+        sizes = tuple(phase.order_of(source, b).size for b in range(len(source.sizes)))
+        tokens = sizes[0] * (shape.seq_len or 1) if cuts_streams(job) else source.tokens
+        return replace(source, sizes=sizes, tokens=tokens)
+
+    return replace(mixture, sources={n: smaller(each) for n, each in mixture.sources.items()})

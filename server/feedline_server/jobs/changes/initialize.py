@@ -1,20 +1,21 @@
 """Preparing a new job: from its spec to the events with which it becomes ready."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import count, takewhile
+from collections.abc import Callable, Mapping, Sequence
 
-from feedline_server.data import PathResolver, Preparer, Progress, ShardOrder, SourceManifest
+from feedline_server.data import PathResolver, Preparer, Progress, SourceManifest
 from feedline_server.errors import Invalid
-from feedline_server.jobs.changes import schedule
-from feedline_server.jobs.changes.epochs import follow_data, steps_in_a_pass
+from feedline_server.jobs.changes import checks, new_data, schedule
+from feedline_server.jobs.changes.at_step import JobAtStep
+from feedline_server.jobs.changes.epochs import steps_in_a_pass
+from feedline_server.jobs.changes.resolve import resolve
 from feedline_server.jobs.state.job import JobSnapshot
 from feedline_server.jobs.state.journal import Event, Prepared, mixture_sources
 from feedline_server.jobs.state.plan import Plan
+from feedline_server.jobs.state.unimax import unimax_weights
 from feedline_server.jobs.state.validation import naming_field, schedule_by_step
 from feedline_server.jobs.state.warnings import data_warnings
-from feedline_server.jobs.state.weights import WeightResolver, initial_weights
-from feedline_server.order import ShardShuffle
-from feedline_server.spec.job import JobSpec
+from feedline_server.jobs.state.weights import initial_weights
+from feedline_server.order import Shape
 
 
 def prepare(
@@ -24,45 +25,65 @@ def prepare(
     progress: Callable[[Progress], None],
 ) -> list[Event]:
     """Prepare a job's sources, those of its schedule too, and resolve what the spec left open."""
+    spec, prepared = snapshot.journal.spec, _prepare_sources(snapshot, preparer, resolver, progress)
+    trial = JobSnapshot(snapshot.journal, snapshot.run_state, snapshot.now, snapshot.cache)
+    events: list[Event] = [prepared]
+
+    def plan_so_far() -> Plan:
+        trial.append(*events[len(trial.appended) :])
+        return trial.plan
+
+    mixture, seq_len = prepared.mixture(), spec.seq_len
+    checks.check_mixture(mixture, 0)
+    for index, change in schedule_by_step(spec):
+        with naming_field(f"schedule.{index}"):
+            at = JobAtStep(spec, change.step or 0, mixture, plan_so_far)
+            data = new_data.prepare(at, change, preparer, resolver, resolver, progress)
+            odd_ids = new_data.vocabulary_warnings(trial.cache, prepared.contract, data.manifests)
+            marks = {"id": len(events), "partial": True, "warnings": odd_ids}
+            event = resolve(schedule.draft(snapshot, change, "schedule", **marks), change, data, at)
+            mixture, seq_len = mixture.apply(event.order_change), change.seq_len or seq_len
+            checks.check_mixture(mixture, at.step)
+            checks.check_streams(mixture, seq_len, spec.seq_len, at.step)
+        events.append(event)
+    if plan_so_far().timeline.phase_at(0).ended:
+        raise Invalid(
+            f"Within their `max_epochs`, the sources cannot fill one step of "
+            f"{min(prepared.rows):,} rows, so the job would end at step 0. Lower `batch_size`, "
+            "raise `max_epochs`, or add data."
+        )
+    return events
+
+
+def _prepare_sources(
+    snapshot: JobSnapshot,
+    preparer: Preparer,
+    resolver: PathResolver,
+    progress: Callable[[Progress], None],
+) -> Prepared:
     spec = snapshot.journal.spec
-    shard_order = first_shard_order(spec)
     batch_schema, manifests = preparer.prepare_job(
-        spec.sample_spec, spec.sources, resolver, progress, shard_order
+        spec.sample_spec, spec.sources, resolver, progress, new_data.first_shard_order(spec)
     )
     rows = tuple(rows for _, rows in batch_schema.buckets) or (spec.batch_size or 0,)
     prepared = Prepared(
         event="prepared",
         contract=batch_schema,
-        members=mixture_sources(manifests, spec.sources),
+        members=mixture_sources(manifests, spec.sources, spec),
         weights=initial_weights(spec, manifests),
         rows=rows,
         steps_per_epoch=None,
+        warnings=(
+            *data_warnings(manifests),
+            *new_data.vocabulary_warnings(snapshot.cache, batch_schema, manifests),
+            *_too_little_data(manifests, rows),
+        ),
     )
-    mixture = prepared.mixture()
-    length = prepared.steps_per_epoch = spec.steps_per_epoch or steps_in_a_pass(mixture, rows)
-    prepared.warnings = (*data_warnings(manifests), *_too_little_data(manifests, rows))
-    events: list[Event] = [prepared]
-    schedule.check_mixture(mixture, 0)
-    for index, change in schedule_by_step(spec):
-        with naming_field(f"schedule.{index}"):
-            more = {}
-            if new := change.new_data:
-                more = preparer.prepare_more(batch_schema, new, resolver, progress, shard_order)
-            event = schedule.draft(snapshot, change, "schedule", id=len(events), partial=True)
-            step = change.step or 0
-            weight_resolver = WeightResolver.of(mixture, step, spec.temperature)
-            event = schedule.resolve(event, change, more, weight_resolver, step)
-            event = follow_data(event, spec, mixture, rows, length)
-            length = event.request.get("steps_per_epoch", length)
-            mixture = mixture.apply(event.order_change)
-            schedule.check_mixture(mixture, step)
-        events.append(event)
-    if Plan(snapshot.journal.extended(events), snapshot.cache).timeline.phase_at(0).ended:
-        raise Invalid(
-            f"Within their `max_epochs`, the sources cannot fill one step of {min(rows):,} rows, "
-            "so the job would end at step 0. Lower `batch_size`, raise `max_epochs`, or add data."
-        )
-    return events
+    mixture, shape = prepared.mixture(), Shape(0, rows, spec.seq_len)
+    prepared.steps_per_epoch = spec.steps_per_epoch or steps_in_a_pass(spec, mixture, shape)
+    if spec.unimax:
+        prepared.weights = unimax_weights(spec, mixture, shape)
+    return prepared
 
 
 def _too_little_data(manifests: Mapping[str, SourceManifest], rows: Sequence[int]) -> list[str]:
@@ -74,13 +95,3 @@ def _too_little_data(manifests: Mapping[str, SourceManifest], rows: Sequence[int
         "come more than once in every step and epoch. Lower `batch_size`, or add data."
     )
     return [warning]
-
-
-def first_shard_order(spec: JobSpec) -> ShardOrder:
-    """Return what tells the preparer which files of a streamed source training begins with."""
-
-    def shard_order(name: str, files: int) -> Iterator[Sequence[int]]:
-        windows = ShardShuffle(spec.seed, name, files, {}, shuffle=spec.shuffle)
-        return takewhile(len, (windows.shards(0, number) for number in count()))
-
-    return shard_order

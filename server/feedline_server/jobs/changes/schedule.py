@@ -4,19 +4,18 @@ An operator's change lands at the horizon, the first step that no reader can hav
 function runs inside `Job.transact`, and may run again if another replica wrote meanwhile.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from feedline_server.data import SourceManifest
 from feedline_server.errors import Conflict, Invalid, NotFound
-from feedline_server.jobs.changes.epochs import follow_data
+from feedline_server.jobs.changes import checks
+from feedline_server.jobs.changes.at_step import JobAtStep
+from feedline_server.jobs.changes.new_data import NO_DATA, NewData
+from feedline_server.jobs.changes.resolve import resolve
 from feedline_server.jobs.state.job import JobSnapshot
-from feedline_server.jobs.state.journal import ChangeEvent, mixture_sources
-from feedline_server.jobs.state.warnings import data_warnings
-from feedline_server.jobs.state.weights import WeightResolver, expand_name, parts_of
-from feedline_server.limits import check_source_count
-from feedline_server.order import MixtureSpec
+from feedline_server.jobs.state.journal import ChangeEvent, Journal
+from feedline_server.jobs.state.weights import WeightResolver, expand_name
 from feedline_server.spec.base import as_written
 from feedline_server.spec.job import ChangeSpec
 from feedline_server.util.hashing import json_hash
@@ -43,39 +42,39 @@ def submit(
     snapshot: JobSnapshot, spec: ChangeSpec, *, partial: bool = False, key: str | None = None
 ) -> ChangeEvent:
     """Log an operator's change: at once, or queued if it needs data that is not ready."""
-    change = draft(snapshot, spec, "operator", partial=partial, key=key)
     if earlier := find_repeat(snapshot, spec, key, partial=partial):
         return earlier
-    step = _operator_step(snapshot, spec)
+    change = draft(snapshot, spec, "operator", partial=partial, key=key)
+    step = operator_step(snapshot, spec)
     ahead = [
         queued
         for queued in snapshot.journal.queue
         if not queued.asked and queued.request.get("step", 0) <= step
     ]
-    if not (spec.new_data or (ahead and _names_new_source(snapshot, spec, step, ahead))):
-        return schedule_at_horizon(snapshot, change, spec, {})
-    check_before_preparing(snapshot, spec, step, partial=partial, ahead=ahead)
+    if not (spec.needs_data or (ahead and _names_new_source(snapshot, spec, step, ahead))):
+        return schedule_at_horizon(snapshot, change, spec, NO_DATA)
+    check_before_preparing(snapshot, change, spec, step, ahead)
     snapshot.append(change)
     return change
 
 
 def check_before_preparing(
     snapshot: JobSnapshot,
+    change: ChangeEvent,
     spec: ChangeSpec,
     step: int,
-    *,
-    partial: bool,
     ahead: Iterable[ChangeEvent] = (),
 ) -> None:
     """Refuse what can be seen to be wrong with a change that will land after some queued ones."""
-    _check_step(snapshot, spec, step)
-    weights: WeightResolver | None = _weights_at(snapshot, step)
+    checks.check_step(snapshot.plan, spec, step)
+    at, for_trainer = JobAtStep.of(snapshot, step), change.origin == "trainer"
+    weights: WeightResolver | None = at.weight_resolver(for_trainer=for_trainer)
     for queued in ahead:
         with suppress(Invalid, NotFound):  # Then that one will fail, and change nothing.
             asked = ChangeSpec.model_validate(queued.request)
             weights = weights and weights.check_before_preparing(asked, partial=queued.partial)
     if weights:
-        weights.check_before_preparing(spec, partial=partial)
+        weights.check_before_preparing(spec, partial=change.partial)
 
 
 def _names_new_source(
@@ -88,11 +87,11 @@ def _names_new_source(
         for name, source in queued.request.get("sources", {}).items()
         if source
     }
-    present = _mixture_at(snapshot, step).sources
+    present = JobAtStep.of(snapshot, step).mixture.sources
     return any(
         not expand_name(name, present)
         and any(name == new or name.startswith(f"{new}/") for new in coming)
-        for name in (*(spec.weights or ()), *spec.sources)
+        for name in (*(spec.weights or ()), *spec.sources, *spec.exclude)
     )
 
 
@@ -107,13 +106,10 @@ def find_repeat(
 
 
 def schedule_at_horizon(
-    snapshot: JobSnapshot,
-    change: ChangeEvent,
-    spec: ChangeSpec,
-    manifests: Mapping[str, SourceManifest],
+    snapshot: JobSnapshot, change: ChangeEvent, spec: ChangeSpec, data: NewData
 ) -> ChangeEvent:
     """Give an operator's change its step: the one it names, or else the horizon."""
-    step, furthest = _operator_step(snapshot, spec), snapshot.run_state.furthest
+    step, furthest = operator_step(snapshot, spec), snapshot.run_state.furthest
     if step < furthest:
         warning = (
             f"Change {change.id} lands at step {step}, but the job has been trained up to step "
@@ -121,72 +117,45 @@ def schedule_at_horizon(
             f"only a look at earlier steps, `cancel` the change and send it with "
             f"`step: {furthest}`."
         )
-        change = change.revised(warnings=(warning,))
-    return schedule_at(snapshot, change, spec, manifests, step)
+        change = change.revised(warnings=(*change.warnings, warning))
+    return schedule_at(snapshot, change, spec, data, step)
 
 
 def schedule_at(
     snapshot: JobSnapshot,
     change: ChangeEvent,
     spec: ChangeSpec,
-    manifests: Mapping[str, SourceManifest],
+    data: NewData,
     step: int,
+    replaced: Iterable[ChangeEvent] = (),
 ) -> ChangeEvent:
-    """Schedule a change at a step, after those that are there already."""
+    """Schedule a change at a step, after those that are there already and are not `replaced`."""
+    before = snapshot.plan
+    cancel_all(snapshot, replaced)
     if spec.drop_later:
         cancel_all(snapshot, (later for later in snapshot.journal.log if (later.step or 0) > step))
-    _check_step(snapshot, spec, step)
-    change = resolve(change, spec, manifests, _weights_at(snapshot, step), step)
-    plan, mixture = snapshot.plan, _mixture_at(snapshot, step)
-    length = plan.epoch_at(step).known_length
-    change = follow_data(change, snapshot.journal.spec, mixture, plan.rows, length)
+    checks.check_step(snapshot.plan, spec, step)
+    at = JobAtStep.of(snapshot, step)
+    change = resolve(change, spec, data, at)
+    if cut_short := tuple(_ramp_warnings(change, snapshot.journal)):
+        change = change.revised(warnings=change.warnings + cut_short)
     snapshot.append(change)
     snapshot.run_state.failure = None  # The change may be the cure.
-    _check_mixtures(snapshot, step)
+    checks.check_log(snapshot, before, step)
+    if (change.weights or change.removed or change.excluded) and not spec.skip_steps:
+        checks.check_data_is_left(at.plan.sampler_at(step), snapshot.plan.sampler_at(step), step)
     return change
 
 
-def resolve(
-    change: ChangeEvent,
-    spec: ChangeSpec,
-    manifests: Mapping[str, SourceManifest],
-    weight_resolver: WeightResolver,
-    step: int,
-) -> ChangeEvent:
-    """Return a change as it is stored at a step, with its weights and sources worked out."""
-    weights, removed = weight_resolver.resolve(spec, parts_of(manifests), partial=change.partial)
-    change = change.revised(
-        state="scheduled",
-        step=step,
-        request={key: value for key, value in change.request.items() if key != "weights"},
-        weights=weights,
-        members=mixture_sources(manifests, spec.new_data),
-        added=sorted(manifests.keys() - weight_resolver.samples.keys()),
-        removed=sorted(removed),
-        warnings=(*change.warnings, *data_warnings(manifests)),
-    )
-    return change.revised(digest=_digest(change))
-
-
-def _digest(change: ChangeEvent) -> str | None:
-    """Hash what a change does to the batches. What the first release lacked enters only if set."""
-    order = change.order_change
-    newer = {
-        "keeps_ramp": order.keeps_ramp,
-        "batch_size": order.batch_size,
-        "seq_len": order.seq_len,
-        "appended": {name: more.fingerprint for name, more in order.appended.items()},
-        "excluded": {
-            family: sorted((each.hash or each.shard, each.rows) for each in files)
-            for family, files in change.excluded.items()
-        },
-    }
-    newer = {key: value for key, value in newer.items() if value}
-    if not (change.weights or change.members or change.removed or order.skip_steps or newer):
-        return None
-    sources = {name: member.as_source(name).describe() for name, member in change.members.items()}
-    effect = order.step, change.weights, sources, change.added, change.removed
-    return json_hash([*effect, order.ramp_steps, order.skip_steps, *([newer] if newer else [])])
+def _ramp_warnings(change: ChangeEvent, journal: Journal) -> Iterator[str]:
+    """Tell of a change further on that ends this one's ramp."""
+    if not change.order_change.ramp_steps:
+        return
+    if ending := journal.extended([change]).ended_ramps.get(change.id):
+        yield (
+            f"The ramp of change {change.id} stops short at step {ending.step}, where change "
+            f"{ending.id} ends it. To let it finish, cancel that change and send it again."
+        )
 
 
 def find(snapshot: JobSnapshot, change_id: int) -> ChangeEvent:
@@ -206,30 +175,28 @@ def cancel(snapshot: JobSnapshot, change_id: int) -> ChangeEvent:
             f"steps below {horizon}. Make a new change, or stop the trainer and rewind.",
             earliest_step=horizon,
         )
+    before = snapshot.plan
     cancel_all(snapshot, [change])
     if change.step is not None:
-        _check_mixtures(snapshot, change.step)
+        checks.check_log(snapshot, before, change.step)
     return snapshot.journal.changes[change_id]
 
 
 def cancel_all(snapshot: JobSnapshot, changes: Iterable[ChangeEvent]) -> None:
     """Take changes out of the log."""
-    snapshot.append(
-        *(
-            change.revised(state="cancelled", members={}, weights={}, warnings=())
-            for change in changes
-        )
-    )
+    snapshot.append(*(change.withdrawn("cancelled") for change in changes))
 
 
 def drop_from(snapshot: JobSnapshot, step: int) -> None:
     """Take out all that was asked for from a step on. The job file's own schedule stays."""
     later = [e for e in snapshot.journal.log if (e.step or 0) >= step and e.origin != "schedule"]
+    before = snapshot.plan
     cancel_all(snapshot, [*later, *snapshot.journal.queue])
-    _check_mixtures(snapshot, step)
+    checks.check_log(snapshot, before, step)
 
 
-def _operator_step(snapshot: JobSnapshot, spec: ChangeSpec) -> int:
+def operator_step(snapshot: JobSnapshot, spec: ChangeSpec) -> int:
+    """Return the step at which an operator's change would land now."""
     horizon = snapshot.run_state.horizon
     if spec.step is not None and spec.step < horizon:
         raise Conflict(
@@ -238,46 +205,3 @@ def _operator_step(snapshot: JobSnapshot, spec: ChangeSpec) -> int:
             earliest_step=horizon,
         )
     return horizon if spec.step is None else spec.step
-
-
-def _check_step(snapshot: JobSnapshot, spec: ChangeSpec, step: int) -> None:
-    plan = snapshot.plan
-    if max(step, spec.skip_steps) > plan.last_step:
-        raise Invalid(f"With this batch size, steps go up to {plan.last_step}.")
-    if (end := plan.end_by(step)) is not None and end < step:
-        fix = "Name an earlier step." if spec.step else "Send it again once the run has closed."
-        raise Conflict(f"The job ends at step {end}, before this change at step {step}. {fix}")
-    if spec.steps is not None and spec.steps < step:
-        raise Conflict(
-            f"The job cannot end at step {spec.steps}, before this change at step {step}. "
-            f"Give `steps` of {step} or more.",
-            earliest_step=step,
-        )
-
-
-def _mixture_at(snapshot: JobSnapshot, step: int) -> MixtureSpec:
-    return snapshot.plan.timeline.phase_at(step).state.roster
-
-
-def _weights_at(snapshot: JobSnapshot, step: int) -> WeightResolver:
-    return WeightResolver.of(_mixture_at(snapshot, step), step, snapshot.journal.spec.temperature)
-
-
-def check_mixture(mixture: MixtureSpec, step: int) -> None:
-    """Refuse a mixture that has nothing to draw from, or too many sources."""
-    check_source_count(len(mixture.sources))
-    if not any(mixture.weights.values()):
-        raise Invalid(
-            f"From step {step} on, all weights would be zero, or no source is left. Give a source "
-            "a positive weight, or cancel the changes further on with `drop_later`."
-        )
-
-
-def _check_mixtures(snapshot: JobSnapshot, step: int) -> None:
-    """Refuse a log that, at a step or by its later changes, leaves nothing to draw from."""
-    timeline = snapshot.plan.timeline
-    mixture = _mixture_at(snapshot, step)
-    check_mixture(mixture, step)
-    for change in timeline.changes_after(step):
-        mixture = mixture.apply(change)
-        check_mixture(mixture, change.step)

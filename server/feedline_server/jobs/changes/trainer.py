@@ -5,13 +5,13 @@ a change is known by its step and by its number within that step, and only the f
 One with new data is queued like an operator's, and lands at its step while the run waits there.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from feedline_server.data import SourceManifest
 from feedline_server.errors import Conflict, Invalid
 from feedline_server.jobs.changes import schedule
+from feedline_server.jobs.changes.at_step import JobAtStep
+from feedline_server.jobs.changes.new_data import NO_DATA, NewData
 from feedline_server.jobs.state.checkpoints import Position
 from feedline_server.jobs.state.job import JobSnapshot
 from feedline_server.jobs.state.journal import ChangeEvent
@@ -82,11 +82,11 @@ def make(snapshot: JobSnapshot, call: Call, told: int) -> ChangeEvent:
     if (change := find(snapshot, call, told)) is None:
         marks = {"call": call.number, "partial": call.partial, "content": call.content}
         change = schedule.draft(snapshot, call.spec, "trainer", **marks)
-        if call.spec.new_data:
-            schedule.check_before_preparing(snapshot, call.spec, step, partial=call.partial)
+        if call.spec.needs_data:
+            schedule.check_before_preparing(snapshot, change, call.spec, step)
             snapshot.append(change := change.revised(asked=(call.generation, step)))
         else:
-            change = _schedule(snapshot, change, call.spec, {}, (step, call.number))
+            change = _schedule(snapshot, change, call.spec, NO_DATA, (step, call.number))
     if change.state == "scheduled":
         _note_call(snapshot.run_state.current(call.generation), (step, call.number))
     return change
@@ -100,12 +100,7 @@ def check_awaited(snapshot: JobSnapshot, change: ChangeEvent) -> None:
         raise Conflict("The run that asked for this change has ended, or has trained past it.")
 
 
-def land(
-    snapshot: JobSnapshot,
-    change: ChangeEvent,
-    spec: ChangeSpec,
-    manifests: Mapping[str, SourceManifest],
-) -> None:
+def land(snapshot: JobSnapshot, change: ChangeEvent, spec: ChangeSpec, data: NewData) -> None:
     """Schedule a queued change, whose data is ready, at the trainer's own step."""
     assert change.asked is not None
     check_awaited(snapshot, change)
@@ -116,23 +111,28 @@ def land(
     elif earlier and _has_called(run, place):
         raise _disagreement(place)
     else:
-        _schedule(snapshot, change.revised(asked=None), spec, manifests, place)
+        _schedule(snapshot, change.revised(asked=None), spec, data, place)
         _note_call(run, place)
 
 
 def _schedule(
-    snapshot: JobSnapshot,
-    change: ChangeEvent,
-    spec: ChangeSpec,
-    manifests: Mapping[str, SourceManifest],
-    place: _Place,
+    snapshot: JobSnapshot, change: ChangeEvent, spec: ChangeSpec, data: NewData, place: _Place
 ) -> ChangeEvent:
-    if _at(snapshot, place):
-        later = [
-            e for e in snapshot.journal.log if e.call is not None and (e.step, e.call) >= place
-        ]
-        schedule.cancel_all(snapshot, later)
-    return schedule.schedule_at(snapshot, change, spec, manifests, place[0])
+    return schedule.schedule_at(snapshot, change, spec, data, place[0], _replaced(snapshot, place))
+
+
+def job_at(snapshot: JobSnapshot, change: ChangeEvent) -> JobAtStep:
+    """Return the job as a queued change would find it, without the changes that it replaces."""
+    assert change.asked is not None
+    trial, step = replace(snapshot, appended=[]), change.asked[1]
+    schedule.cancel_all(trial, _replaced(snapshot, (step, change.call or 0)))
+    return JobAtStep.of(trial, step)
+
+
+def _replaced(snapshot: JobSnapshot, place: _Place) -> list[ChangeEvent]:
+    """A run that does something else than the last did here gives up that one's later changes."""
+    log = snapshot.journal.log if _at(snapshot, place) else []
+    return [e for e in log if e.call is not None and (e.step, e.call) >= place]
 
 
 def _at(snapshot: JobSnapshot, place: _Place) -> ChangeEvent | None:

@@ -80,8 +80,10 @@ class TrainerChanges:
         return await asyncio.to_thread(change_report, job.snapshot, change)
 
     def _make(self, job: Job, call: trainer.Call, told: int) -> ChangeEvent:
-        if (sources := call.spec.new_data) and not trainer.find(job.snapshot, call, told):
-            validation.check_sources(job.snapshot.journal.spec, sources, self._resolver)
+        if not trainer.find(job.snapshot, call, told):
+            validation.check_change(
+                job.snapshot.journal, call.spec, self._resolver, call.position.step
+            )
         change = transact_and_log(job, partial(trainer.make, call=call, told=told))
         if change.state == "preparing":
             self._preparations.look_at(job)

@@ -15,7 +15,7 @@ from feedline_server.jobs.state.plan import Plan
 from feedline_server.jobs.state.run import Reader, ReaderProgress
 from feedline_server.jobs.state.run_state import JoinRequest
 from feedline_server.jobs.state.shape_limits import ShapeLimits, check_reader, check_rows
-from feedline_server.jobs.status.reports import SourceStatus, sources_at
+from feedline_server.jobs.status.sources import SourceStatus, sources_at
 from feedline_server.order import Epoch, Shape
 from feedline_server.util.text import suggest
 

@@ -13,10 +13,12 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from feedline_server.data import BatchSchema, FileStats, SourceManifest
 from feedline_server.errors import Conflict
 from feedline_server.order import ORDER_VERSION, STREAMED, Change, MixtureSpec, Rescheduling, Source
+from feedline_server.spec.first_release import knows_change, knows_job
 from feedline_server.spec.job import JobSpec
 from feedline_server.spec.source import SourceSpec
 
-RECORD_FORMAT = 1
+RECORD_FORMAT = 2
+"""A job whose keys release 0.1.0 knows is still written as 1, so that it can serve that too."""
 
 
 class MixtureSource(BaseModel):
@@ -44,11 +46,11 @@ class ExcludedRows(BaseModel):
 
 
 def mixture_sources(
-    manifests: Mapping[str, SourceManifest], specs: Mapping[str, SourceSpec]
+    manifests: Mapping[str, SourceManifest], specs: Mapping[str, SourceSpec], job: JobSpec
 ) -> dict[str, MixtureSource]:
     """Join prepared sources to the specs that they came from."""
     return {
-        name: MixtureSource(pin=manifest, max_epochs=specs[manifest.parent or name].max_epochs)
+        name: MixtureSource(pin=manifest, max_epochs=job.max_epochs(specs[manifest.parent or name]))
         for name, manifest in manifests.items()
     }
 
@@ -100,13 +102,14 @@ class Counted(BaseModel):
 class ChangeEvent(BaseModel):
     """A change. A later event with the same id takes its place."""
 
-    event: Literal["change"]
+    event: Literal["change", "change.2"]
+    """The second is only as stored. Release 0.1.0 refuses it, where it would misread the first."""
     id: int
     origin: Literal["schedule", "operator", "trainer"]
     state: Literal["preparing", "scheduled", "failed", "cancelled"]
     time: float
     request: dict[str, Any]
-    """As it was written; once scheduled, without `weights`."""
+    """As it was written; once scheduled, as `brief` has it and without `weights`."""
     content: str
     """A hash of the request, to tell a repeat by."""
     partial: bool = False
@@ -134,6 +137,8 @@ class ChangeEvent(BaseModel):
     keeps_ramp: bool = False
     appended: dict[str, MixtureSource] = Field(default_factory=dict)
     """By source, the files that join it."""
+    read_with: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """By family, the spec by which its appended files were prepared, and can be again."""
     excluded: dict[str, tuple[ExcludedRows, ...]] = Field(default_factory=dict)
     """By family: a source's name as it was written, before any `expand`."""
     pass_size: int | None = None
@@ -168,6 +173,26 @@ class ChangeEvent(BaseModel):
         asked = {key: self.request[key] for key in keys if key in self.request}
         return Rescheduling(self.step or 0, pass_size=self.pass_size, **asked) if asked else None
 
+    @property
+    def ends_ramp(self) -> bool:
+        """Whether a ramp that is running at a scheduled change's step stops there."""
+        return bool(self.weights or self.members or self.removed) and not self.keeps_ramp
+
+    @property
+    def brief(self) -> dict[str, Any]:
+        """Its request, with a count in place of each list of records to exclude."""
+        if "exclude" not in self.request:
+            return self.request
+        asked = self.request["exclude"].items()
+        counts = {name: each if isinstance(each, int) else len(each) for name, each in asked}
+        return self.request | {"exclude": counts}
+
+    def withdrawn(self, state: str, error: str | None = None) -> "ChangeEvent":
+        """Return it as cancelled or failed, without the bulk that an earlier event holds."""
+        bulk = "members", "weights", "appended", "read_with", "excluded"
+        emptied: dict[str, Any] = {name: {} for name in bulk}
+        return self.revised(state=state, error=error, request=self.brief, warnings=(), **emptied)
+
     def revised(self, **fields: Any) -> "ChangeEvent":
         """Return a copy with some fields replaced."""
         return ChangeEvent(
@@ -181,13 +206,18 @@ _events: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="
 
 def creation(spec: dict[str, Any], base: str | None) -> Created:
     """Return the first event of a new job."""
-    return Created(event="created", format=RECORD_FORMAT, order=ORDER_VERSION, spec=spec, base=base)
+    format_ = 1 if knows_job(spec) else RECORD_FORMAT
+    return Created(event="created", format=format_, order=ORDER_VERSION, spec=spec, base=base)
 
 
 def encode_event(event: Event) -> str:
     """Return an event as it is stored."""
-    if isinstance(event, ChangeEvent) and event.asked and event.state == "preparing":
-        event = event.revised(state="cancelled", queued=True)
+    if isinstance(event, ChangeEvent):
+        renames = any(member.first_name for member in event.members.values())
+        if event.keeps_ramp or renames or not knows_change(event.request):
+            event = event.revised(event="change.2")
+        if event.asked and event.state == "preparing":
+            event = event.revised(state="cancelled", queued=True)
     return event.model_dump_json(exclude_defaults=True)
 
 
@@ -268,9 +298,27 @@ class Journal:
         """The changes that wait for their data, by arrival."""
         return [change for change in self.changes.values() if change.state == "preparing"]
 
+    @cached_property
+    def ended_ramps(self) -> dict[int, ChangeEvent]:
+        """By the id of each change whose ramp stops short, the change that stops it."""
+        ended, ramp, end = {}, 0, 0
+        for change in (change for change in self.log if change.ends_ramp):
+            if (step := change.step or 0) < end:
+                ended[ramp] = change
+            ramp, end = change.id, step + change.request.get("ramp_steps", 0)
+        return ended
+
+    def source_spec(self, name: str, step: int) -> tuple[SourceSpec, bool]:
+        """Return the keys that a source has at a step, and whether the job's own spec gave them."""
+        for change in reversed(self.log):
+            if (change.step or 0) <= step and (keys := change.request.get("sources", {}).get(name)):
+                return SourceSpec.model_validate(keys), change.origin == "schedule"
+        return self.spec.sources[name], True
+
     def is_from_spec(self, manifest: SourceManifest) -> bool:
         """Tell whether the job's own spec names this data, rather than a later request."""
-        groups = [change.members for change in self.log if change.origin == "schedule"]
+        own = [change for change in self.log if change.origin == "schedule"]
+        groups = [group for change in own for group in (change.members, change.appended)]
         groups += [self.prepared.members] if self.prepared else []
         return any(member.pin is manifest for group in groups for member in group.values())
 

@@ -48,7 +48,7 @@ def absent_ranks_warning(run: Run) -> str:
 
 def _streamed(journal: Journal) -> Iterator[str]:
     groups = [journal.prepared.members] if journal.prepared and journal.counts else []
-    groups += [change.members for change in journal.log] if journal.counts else []
+    groups += [change.members | change.appended for change in journal.log] if journal.counts else []
     for name, member in (item for group in groups for item in group.items()):
         if (stream := member.pin.stream) is None:
             continue

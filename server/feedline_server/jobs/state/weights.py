@@ -6,7 +6,7 @@ them, and a weight given to it is divided among them by temperature.
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from feedline_server.data import SourceManifest
 from feedline_server.errors import Invalid, NotFound
@@ -62,19 +62,40 @@ class WeightResolver:
     samples: Mapping[str, int]
     weights: Mapping[str, float]
     temperature: float = 1.0
+    for_trainer: bool = False
 
     @classmethod
-    def of(cls, mixture: MixtureSpec, step: int, temperature: float) -> "WeightResolver":
+    def of(
+        cls, mixture: MixtureSpec, step: int, temperature: float, for_trainer: bool = False
+    ) -> "WeightResolver":
         """Return a resolver for each source's weight at a step, after the changes up to it."""
         samples = {name: sum(source.sizes) for name, source in mixture.sources.items()}
-        return cls(samples, mixture.weights_at(step), temperature)
+        return cls(samples, mixture.weights_at(step), temperature, for_trainer)
+
+    def with_parts(
+        self, new: Mapping[str, Mapping[str, int]]
+    ) -> tuple["WeightResolver", dict[str, float]]:
+        """Return it with more parts of some expanded sources, and the weights that this sets.
+
+        A new part gets what it would have got from the start. The others give way in proportion.
+        """
+        samples, weights = dict(self.samples), dict[str, float]()
+        for name, parts in new.items():
+            old = {part: self.samples[part] for part in expand_name(name, self.samples)}
+            shares = divide(1.0, {**old, **parts}, self.temperature)
+            total, kept = (math.fsum(each[part] for part in old) for each in (self.weights, shares))
+            weights |= {part: self.weights[part] * kept for part in old}
+            weights |= {part: total * shares[part] for part in parts}
+            samples |= parts
+        return replace(self, samples=samples, weights={**self.weights, **weights}), weights
 
     def check_before_preparing(self, spec: ChangeSpec, *, partial: bool) -> "WeightResolver | None":
         """Check a change before its data is read, and return the names that it leaves.
 
         Only the data tells which parts an expanded source has, so for one the result is None.
         """
-        if any(source.expand for source in spec.new_data.values()):
+        has_parts = any(name not in self.samples for name in spec.append if self._has(name))
+        if has_parts or any(source.expand for source in spec.new_data.values()):
             return None
         _, removed = self.resolve(
             spec, {name: {name: 1} for name in spec.new_data}, partial=partial
@@ -96,15 +117,23 @@ class WeightResolver:
             raise Invalid(
                 "This would leave the job with no source. Add another in the same change."
             )
+        for key, names in (("append", spec.append), ("exclude", spec.exclude)):
+            if unknown := [name for name in names if not expand_name(name, samples)]:
+                name = unknown[0]
+                raise Invalid(f"{key}: there is no source {name!r}. {suggest(name, samples)}")
         weights = self._stated(spec, new, samples)
         if spec.weights is not None and not partial and (bare := samples.keys() - weights.keys()):
+            how = "pass `partial=True`" if self.for_trainer else "PATCH the mixture"
             raise Invalid(
                 f"weights: none is given for {quote_names(bare)}. Name every source "
-                "(0 pauses one), or PATCH the mixture to keep the others as they are."
+                f"(0 pauses one), or {how} to keep the others as they are."
             )
         for name, parts in new.items():
             weights = self._inherited(name, parts, weights) | weights
         return weights, removed
+
+    def _has(self, name: str) -> bool:
+        return bool(expand_name(name, self.samples))
 
     def _replaced(self, spec: ChangeSpec) -> set[str]:
         for name, source in spec.sources.items():

@@ -59,21 +59,30 @@ class SharesReport(BaseModel):
 
 @dataclass(frozen=True)
 class _Reading:
-    """The shares at a step, the largest of them, and the rows served below it, by name."""
+    """The shares at a step, the largest of them, and the rows served below it, by source key."""
 
     shares: Mapping[str, float]
     largest: list[tuple[str, float]]
     served: Mapping[str, int]
     total: int
+    names: Mapping[str, str]
+    """By key, since a renamed source keeps the one that it had."""
 
     @classmethod
     def at(cls, timeline: Timeline, step: int) -> "_Reading":
         shares, state = timeline.phase_at(step).shares, timeline.state_at(step)
-        served: Counter[str] = Counter()
-        for key, drawn in state.drawn.items():
-            served[key.partition(":")[2]] += sum(drawn) - state.discarded.get(key, 0)
+        served = {key: sum(n) - state.discarded.get(key, 0) for key, n in state.drawn.items()}
         largest = heapq.nlargest(MOST_SERIES + 1, shares.items(), key=itemgetter(1))
-        return cls(shares, largest, served, served.total())
+        names = {source.key: name for name, source in state.roster.sources.items()}
+        return cls(shares, largest, served, sum(served.values()), names)
+
+    def since(self, before: "_Reading") -> Counter[str]:
+        """Count the rows that each source has had since an earlier reading, by name."""
+        rows: Counter[str] = Counter()
+        for key, served in self.served.items():
+            name = before.names.get(key) or self.names.get(key) or key.partition(":")[2]
+            rows[name] += served - before.served.get(key, 0)
+        return rows
 
 
 class MixtureChart:
@@ -111,8 +120,8 @@ class MixtureChart:
             return [*shares, max(0.0, 1 - math.fsum(shares))] if others else shares
 
         def between(before: _Reading, after: _Reading) -> list[float]:
-            rows = after.total - before.total
-            return [(after.served.get(n, 0) - before.served.get(n, 0)) / rows for n in names]
+            rows = after.since(before)
+            return [rows[name] / (after.total - before.total) for name in names]
 
         return SharesReport(
             cursor=cursor,

@@ -8,9 +8,9 @@ from itertools import islice
 from pydantic import BaseModel
 
 from feedline_server.jobs.state.job import Job
-from feedline_server.jobs.state.journal import ChangeEvent
+from feedline_server.jobs.state.journal import ChangeEvent, Journal
 from feedline_server.jobs.status import reports
-from feedline_server.jobs.status.reports import JobStatus
+from feedline_server.jobs.status.reports import ChangeSummary, JobStatus
 
 _MOST_PAST, _MOST_TO_COME, _MOST_UNPLACED = 30, 10, 10
 _MOST_NAMED = 6
@@ -46,41 +46,54 @@ def overview(job: Job, jobs: Collection[str]) -> Overview:
     shown = log[max(0, past - _MOST_PAST) : past + _MOST_TO_COME] + unplaced[-_MOST_UNPLACED:]
     return Overview(
         status=reports.job_status(job),
-        changes=[_line(change) for change in shown],
+        changes=[_line(snapshot.journal, change) for change in shown],
         changes_left_out=len(log) + len(unplaced) - len(shown),
         jobs=sorted(jobs),
     )
 
 
-def _line(change: ChangeEvent) -> ChangeLine:
+def _line(journal: Journal, change: ChangeEvent) -> ChangeLine:
     return ChangeLine(
         id=change.id,
         state=change.state,
         step=change.step,
         origin=change.origin,
         time=datetime.fromtimestamp(change.time, timezone.utc),
-        does=list(_effects(change)),
+        does=list(_effects(change, reports.summary(journal, change))),
         note=change.request.get("note"),
         error=change.error,
     )
 
 
-def _effects(change: ChangeEvent) -> Iterator[str]:
+def _effects(change: ChangeEvent, summary: ChangeSummary) -> Iterator[str]:
     request = change.request
     if sources := request.get("sources"):
         verbs = (f"{_verb(change, name, spec)} {name}" for name, spec in sources.items())
         yield _first_few(verbs, len(sources))
+    if summary.append:
+        files = (
+            f"{summary.appended[name]:,} file(s) to {name}" if summary.appended else f"to {name}"
+            for name in summary.append
+        )
+        yield f"Append {_first_few(files, len(summary.append))}"
+    if summary.exclude:
+        records = (f"{count:,} record(s) of {name}" for name, count in summary.exclude.items())
+        yield f"Exclude {_first_few(records, len(summary.exclude))}"
     if weights := change.weights or request.get("weights"):
         pairs = (f"{name} {weight:.4g}" for name, weight in weights.items())
         yield f"Weights: {_first_few(pairs, len(weights))}"
     for key, words in (
         ("ramp_steps", "Ramp over {:,} steps"),
+        ("batch_size", "Batches of {:,} rows"),
+        ("seq_len", "Rows of {:,} tokens"),
         ("skip_steps", "Skip {:,} steps of data"),
         ("steps_per_epoch", "Epochs of {:,} steps"),
         ("drop_later", "Drop later changes"),
     ):
         if request.get(key):
             yield "Epochs follow the data" if request[key] == "auto" else words.format(request[key])
+    if summary.ramp_stopped_at is not None:
+        yield f"Ramp stopped at step {summary.ramp_stopped_at:,}"
     if request.get("steps") is not None:
         yield f"End at step {request['steps']:,}"
 

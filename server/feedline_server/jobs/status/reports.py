@@ -1,8 +1,8 @@
 """What a job tells of itself: its status and its changes."""
 
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime, timezone
 from heapq import nsmallest
 from itertools import islice
@@ -10,29 +10,17 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from feedline_server.errors import DataError
 from feedline_server.jobs.state.job import Job, JobSnapshot
-from feedline_server.jobs.state.journal import ChangeEvent
+from feedline_server.jobs.state.journal import ChangeEvent, Journal
 from feedline_server.jobs.state.plan import Plan
 from feedline_server.jobs.state.rank_stats import RankStats, rank_stats
 from feedline_server.jobs.state.run import ranks_of
 from feedline_server.jobs.state.warnings import absent_ranks_warning
-from feedline_server.order import Phase, SamplerState, Source
+from feedline_server.jobs.status.sources import SourceStatus, sources_at
 
 _MOST_LATER = 100
 _MOST_READERS, _MOST_ABSENT = 256, 64
-
-
-class SourceStatus(BaseModel):
-    """A source as of the cursor."""
-
-    weight: float
-    share: float
-    samples: int | None
-    tokens: int
-    eval_samples: int
-    drawn: int
-    epochs: float | None
-    skipped: dict[str, int]
 
 
 class ReaderStatus(BaseModel):
@@ -74,6 +62,9 @@ class JobStatus(BaseModel):
     error: str | None
     cursor: int
     horizon: int
+    batch_size: int | None = None
+    """None in mode `bucket`, whose steps differ."""
+    seq_len: int | None = None
     steps_per_epoch: int | None = None
     steps: int | None = None
     sources: dict[str, SourceStatus] = {}
@@ -93,10 +84,19 @@ class ChangeSummary(BaseModel):
     time: datetime
     weights: dict[str, float] | None
     sources: dict[str, dict[str, Any] | None] = {}
+    append: dict[str, str | list[str]] = {}
+    appended: dict[str, int] = {}
+    """By source, how many of the files in `append` were new to it."""
+    exclude: dict[str, int] = {}
+    """By source, how many records it names."""
+    batch_size: int | None = None
+    seq_len: int | None = None
     steps: int | None = None
     steps_per_epoch: int | Literal["auto"] | None = None
     skip_steps: int = 0
     ramp_steps: int = 0
+    ramp_stopped_at: int | None = None
+    """The step of a later change that ends its ramp early."""
     note: str | None = None
     warnings: list[str] = []
 
@@ -128,9 +128,11 @@ def status(snapshot: JobSnapshot, readers: Collection[RankStats] = ()) -> JobSta
     )
     if journal.prepared is None:
         return report
-    plan, end = snapshot.plan, snapshot.plan.end_by(run_state.cursor)
-    step = run_state.cursor if end is None else end
-    report.state = "ready" if end is None else "finished"
+    plan = snapshot.plan
+    try:
+        _add_position(report, plan)
+    except DataError as error:  # Excluded records are looked up in the cache.
+        report.state, report.error = "failed", str(error)
     if run_state.failure:
         report.state, report.error = "failed", run_state.failure.error
     if (stages := plan.repair.stages) is not None:
@@ -139,53 +141,22 @@ def status(snapshot: JobSnapshot, readers: Collection[RankStats] = ()) -> JobSta
             report.preparing[name] = Preparing(stage=stage, done=done, total=total)
     elif plan.repair.error:
         report.state, report.error = "failed", plan.repair.error
-    report.steps_per_epoch = plan.epoch_schedule.epoch_at(step).known_length
-    report.steps = plan.epoch_schedule.end if end is None else end
-    report.sources = sources_at(plan, step)
     report.warnings = [*run_state.changed_files, *plan.warnings, *plan.repair.warnings]
     if run_state.run and run_state.run.reads_without_peers:
         report.warnings.append(absent_ranks_warning(run_state.run))
     return report
 
 
-def sources_at(plan: Plan, step: int) -> dict[str, SourceStatus]:
-    """Describe the sources as of a step, or of the job's end if that comes first."""
-    end = plan.end_by(step)
-    step = step if end is None else end
-    phase, state = plan.timeline.phase_at(step), plan.timeline.state_at(step)
-    return {
-        name: _source_status(plan, phase, state, source, ended=end is not None)
-        for name, source in state.roster.sources.items()
-    }
-
-
-def _source_status(
-    plan: Plan, phase: Phase, state: SamplerState, source: Source, *, ended: bool
-) -> SourceStatus:
-    manifest, drawn = plan.manifest(source), sum(state.drawn.get(source.key, ()))
-    parts = (
-        plan.journal.counts.get(source.fingerprint, {}).values() if manifest.stream else [manifest]
-    )
-    samples = plan.windows(source).total if manifest.stream else manifest.samples
-    skipped = Counter(skip_steps=state.discarded.get(source.key, 0))
-    for part in parts:
-        skipped.update(part.skipped)
-    if ended and source.max_epochs and phase.ended:
-        limits = (source.limit(b, phase.config.totals) for b in range(len(source.sizes)))
-        skipped["unserved_at_end"] = sum(filter(None, limits)) - drawn
-    elif ended and plan.epoch_schedule.epochs and samples:
-        epochs = min(plan.epoch_schedule.epochs, source.max_epochs or plan.epoch_schedule.epochs)
-        skipped["unserved_at_end"] = int(epochs * samples) - drawn
-    return SourceStatus(
-        weight=phase.weights[source.name],
-        share=phase.shares[source.name],
-        samples=samples,
-        tokens=sum(part.tokens for part in parts),
-        eval_samples=manifest.eval.samples if manifest.eval else 0,
-        drawn=drawn,
-        epochs=drawn / samples if samples else None,
-        skipped=+skipped,
-    )
+def _add_position(report: JobStatus, plan: Plan) -> None:
+    end = plan.end_by(report.cursor)
+    step = report.cursor if end is None else end
+    shape = plan.shapes_from(step)[0]
+    report.state = "ready" if end is None else "finished"
+    if not plan.journal.spec.traits.has_buckets:
+        report.batch_size, report.seq_len = shape.rows[0], shape.seq_len
+    report.steps_per_epoch = plan.epoch_schedule.epoch_at(step).known_length
+    report.steps = plan.epoch_schedule.end if end is None else end
+    report.sources = sources_at(plan, step)
 
 
 def _run_status(snapshot: JobSnapshot, readers: Collection[RankStats]) -> RunStatus | None:
@@ -207,26 +178,30 @@ def _run_status(snapshot: JobSnapshot, readers: Collection[RankStats]) -> RunSta
 
 def change_log(snapshot: JobSnapshot) -> list[ChangeSummary]:
     """List the changes in force by step, then those that are being prepared or have failed."""
-    return [
-        ChangeSummary(**_summary(change))
-        for change in [*snapshot.journal.log, *snapshot.journal.unplaced]
-    ]
+    journal = snapshot.journal
+    return [summary(journal, change) for change in [*journal.log, *journal.unplaced]]
 
 
 def change_report(snapshot: JobSnapshot, change: ChangeEvent) -> ChangeReport:
     """Describe one change."""
-    if change.state != "scheduled":
-        return ChangeReport(**_summary(change), shares=None, later=[])
-    log, step = snapshot.journal.log, change.order_change.step
-    first = bisect_right(log, step, key=lambda other: other.order_change.step)
-    later = [ChangeSummary(**_summary(other)) for other in log[first : first + _MOST_LATER]]
-    phase = snapshot.plan.timeline.phase_at(step)
-    shares = phase.target_shares if change.order_change.ramp_steps else phase.shares
-    return ChangeReport(**_summary(change), shares=shares, later=later)
+    journal = snapshot.journal
+    report = ChangeReport(**dict(summary(journal, change)), shares=None, later=[])
+    if change.state == "scheduled":
+        log, step = journal.log, change.order_change.step
+        first = bisect_right(log, step, key=lambda other: other.order_change.step)
+        report.later = [summary(journal, other) for other in log[first : first + _MOST_LATER]]
+        with suppress(DataError):  # The job's status tells of a damaged cache.
+            phase = snapshot.plan.timeline.phase_at(step)
+            report.shares = phase.target_shares if change.order_change.ramp_steps else phase.shares
+    return report
 
 
-def _summary(change: ChangeEvent) -> dict[str, Any]:
-    return change.request | {
+def summary(journal: Journal, change: ChangeEvent) -> ChangeSummary:
+    """Describe a change by itself."""
+    ending = journal.ended_ramps.get(change.id)
+    facts = change.brief | {
+        "appended": _new_files(change),
+        "ramp_stopped_at": ending and ending.step,
         "id": change.id,
         "state": change.state,
         "step": change.step,
@@ -236,3 +211,14 @@ def _summary(change: ChangeEvent) -> dict[str, Any]:
         "time": datetime.fromtimestamp(change.time, timezone.utc),
         "weights": change.weights or change.request.get("weights"),
     }
+    return ChangeSummary.model_validate(facts)
+
+
+def _new_files(change: ChangeEvent) -> dict[str, int]:
+    names = change.request.get("append", ()) if change.state == "scheduled" else ()
+    files: dict[str, set[str]] = {name: set() for name in names}
+    for name, member in (change.members | change.appended).items() if files else ():
+        pin, listed = member.pin, member.pin.stream.files if member.pin.stream else ()
+        paths = [*(file.path for file in pin.files), *(file.name for file in listed)]
+        files.get(pin.parent or name, set()).update(paths)
+    return {name: len(paths) for name, paths in files.items()}

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate
 
 from feedline_server.data import Cache, Dataset, SourceManifest
@@ -127,6 +127,11 @@ class Plan:
     def sampler_at(self, step: int) -> Phase:
         """Return the phase that holds a step."""
         return self.timeline.phase_at(step)
+
+    def mixture_at(self, step: int) -> MixtureSpec:
+        """Return the sources at a step. Unlike a phase, this never reads the cache."""
+        earlier = (change for change in self.timeline.changes if change.step <= step)
+        return reduce(MixtureSpec.apply, earlier, self.timeline.mixture)
 
     def history(self, step: int) -> str:
         """Return a hash of the changes below a step."""

@@ -1,0 +1,70 @@
+"""What a swap does to the positions of sources: which go on, and which start over."""
+
+from collections.abc import Iterator, Mapping
+from itertools import count
+
+from feedline_server.data.prepare.appended import KnownFiles
+from feedline_server.jobs.changes.at_step import JobAtStep
+from feedline_server.jobs.state.journal import MixtureSource
+from feedline_server.jobs.state.warnings import about_source
+from feedline_server.order import MixtureSpec
+from feedline_server.util.text import quote_names
+
+
+def keeping_places(
+    members: Mapping[str, MixtureSource], removed: set[str], mixture: MixtureSpec
+) -> dict[str, MixtureSource]:
+    """Give a part that `expand` has renamed the name that its position is kept under."""
+    sources, first_names = mixture.sources, dict[str, str]()
+    leaving: dict[tuple[str | None, str], list[str]] = {}
+    for name, source in sources.items():
+        if name in members and members[name].pin.fingerprint == source.fingerprint:
+            first_names[name] = source.shuffle_name
+        elif source.parent and (name in removed or name in members):
+            leaving.setdefault((source.parent, source.fingerprint), []).append(source.shuffle_name)
+    for name, member in members.items():
+        before = leaving.get((member.pin.parent, member.pin.fingerprint))
+        if before and name not in first_names:
+            first_names[name] = before.pop(0)
+    # Two sources under one key would share a position, and each lose what the other has drawn.
+    taken = {(members[name].pin.fingerprint, first) for name, first in first_names.items()}
+    taken |= {
+        (source.fingerprint, source.shuffle_name)
+        for name, source in sources.items()
+        if name not in removed and name not in members
+    }
+    for name in members.keys() - first_names.keys():
+        choices = (f"{name}#{number}" if number else name for number in count())
+        first_names[name] = next(
+            n for n in choices if (members[name].pin.fingerprint, n) not in taken
+        )
+    return {
+        name: member.model_copy(update={"first_name": first_names[name]})
+        if first_names[name] != name
+        else member
+        for name, member in members.items()
+    }
+
+
+def swap_warnings(members: Mapping[str, MixtureSource], at: JobAtStep) -> Iterator[str]:
+    """Tell of files that start over although they have been read, and of appended ones that go."""
+    families: dict[str, dict[str, MixtureSource]] = {}
+    for name, member in members.items():
+        families.setdefault(member.pin.parent or name, {})[member.as_source(name).key] = member
+    for family, new in families.items() if at.step else ():
+        old = {source.key: source for source in at.sources(family)}
+        known = KnownFiles.of(each for source in old.values() for each in at.plan.manifests(source))
+        fresh = [member.pin for key, member in new.items() if key not in old]
+        if shared := {path for manifest in fresh for path in known.shared_with(manifest)}:
+            yield about_source(
+                family,
+                f"the new data shares {quote_names(shared, 3)} with the old, and a swap starts it "
+                "over, so records that have been trained on come again. To add files use `append`, "
+                "and to take records out use `exclude`: both go on where the source was.",
+            )
+        if any(source.grown for key, source in old.items() if key in new):
+            yield about_source(
+                family,
+                "the swap leaves it only the files that it began with, and drops those that were "
+                "appended. If they are wanted, `cancel` the swap.",
+            )
