@@ -1,0 +1,85 @@
+"""Appends, exclusions and new shapes, from the request to the batches."""
+
+from tests.jobs.changes.test_schedule import change, log
+from tests.support.servers import replay
+
+
+def served(service, job, steps):
+    return sorted(row for batch in replay(service.address, job, steps) for row in batch)
+
+
+def ids(name, count):
+    return [f"{name}{n}" for n in range(count)]
+
+
+def refusal(service, job, **body):
+    answer = service.rest("POST", f"/v1/jobs/{job}/changes", body)
+    assert answer.is_client_error, answer.text
+    return answer.json()["detail"]
+
+
+def test_an_epoch_has_each_record_once_across_an_append_and_a_new_batch_size(service):
+    job, paths = service.job({"a": 40}), [service.rows("a", 40), service.rows("c", 24)]
+    made = change(service, job, step=2, append={"a": paths}, batch_size=16)
+    assert made["appended"] == {"a": 1}
+    assert served(service, job, 5) == sorted(ids("a", 40) + ids("c", 24))
+    again = change(service, job, step=3, append={"a": paths})
+    assert "nothing is added" in again["warnings"][0]
+    status = service.rest("POST", f"/v1/jobs/{job}/rewind", {"step": 5}).json()
+    source = status["sources"]["a"]
+    assert (status["batch_size"], source["samples"], source["epochs"]) == (16, 64, 1)
+
+
+def test_excluded_records_are_counted_and_never_served(service):
+    job = service.job({"a": 40})
+    change(service, job, exclude={"a": [{"file": "a.jsonl", "row": n} for n in range(8)]})
+    assert served(service, job, 4) == sorted(ids("a", 40)[8:])
+    assert log(service, job)[0]["exclude"] == {"a": 8}
+    source = service.status(job)["sources"]["a"]
+    assert (source["samples"], source["skipped"]) == (32, {"excluded": 8})
+    for file, rows, reason in (
+        ("b.jsonl", [0], "no file 'b.jsonl'"),
+        ("a.jsonl", [40], "row 40 of"),
+        ("a.jsonl", range(40), "with nothing"),
+    ):
+        places = [{"file": file, "row": row} for row in rows]
+        assert reason in refusal(service, job, exclude={"a": places})
+    assert "no `seq_len`" in refusal(service, job, seq_len=8)
+
+
+def test_a_schedule_appends_a_part_to_an_expanded_source(service):
+    source = {"path": service.rows("p", 16), "expand": "file"}
+    schedule = [{"step": 0, "append": {"w": service.rows("q", 16)}}]
+    job = service.job(sources={"w": source}, schedule=schedule)
+    shares = {name: each["share"] for name, each in service.status(job)["sources"].items()}
+    assert shares == {"w/p": 0.5, "w/q": 0.5}
+
+
+def test_a_renamed_part_keeps_its_place(service):
+    first = service.rows("p", 16)
+    job = service.job(sources={"w": {"path": first, "expand": "file"}})
+    both = {"path": [first, service.rows("q", 24)], "expand": "file"}
+    change(service, job, step=1, sources={"w": both}, weights={"w/16/p": 1, "w/24/q": 0})
+    assert served(service, job, 2) == sorted(ids("p", 16))
+
+
+def test_a_swap_leaves_a_ramp_running_and_new_weights_end_it(service):
+    job = service.job()
+    change(service, job, step=0, weights={"a": 9, "b": 1}, ramp_steps=100)
+    change(service, job, step=10, sources={"b": {"path": service.rows("c", 24)}})
+    assert log(service, job)[0]["ramp_stopped_at"] is None
+    ending = change(service, job, step=50, weights={"a": 1, "b": 1})
+    assert "ends the ramp" in ending["warnings"][0]
+    assert log(service, job)[0]["ramp_stopped_at"] == 50
+    journal = service.rest("GET", f"/v1/jobs/{job}/export").json()["journal"]
+    assert [e["event"] for e in journal if e.get("state") == "scheduled"] == [
+        *("change", "change.2", "change")
+    ]
+
+
+def test_unimax_evens_the_shares_within_the_cap(service):
+    sources = {name: {"path": service.rows(name, n)} for name, n in (("a", 8), ("b", 100))}
+    job = service.job(sources=sources, unimax=2, steps=10)
+    assert service.status(job)["sources"]["a"]["share"] == 0.2
+    failed = service.submit(service.spec(sources=sources, unimax=1, steps=100))
+    assert "takes 800 rows" in failed["error"]
