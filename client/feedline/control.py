@@ -4,11 +4,11 @@ import json
 import ssl
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
-from urllib.parse import SplitResult, quote, urlsplit
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 from feedline._credentials import Tls, authorization, trusted
 from feedline._wire import to_json
@@ -106,6 +106,17 @@ class Control:
         """Remove a source. The options are `change`'s."""
         return self.change(job, sources={name: None}, **options)
 
+    def append(self, job: str, source: str, path: str | Sequence[str], **options: Any) -> Json:
+        """Add to a source those of some files that it lacks. The options are `change`'s."""
+        return self.change(job, append={source: path}, **options)
+
+    def exclude(
+        self, job: str, source: str, records: Iterable[Mapping[str, Any]], **options: Any
+    ) -> Json:
+        """Never serve some records again. Each has a `file` and a `row`, as in `inspect`."""
+        places = [{key: each[key] for key in ("file", "row") if key in each} for each in records]
+        return self.change(job, exclude={source: places}, **options)
+
     def changes(self, job: str) -> list[Json]:
         """Return the changes by step, then those that are being prepared or have failed."""
         return list(self._call("GET", _route(job, "changes")))
@@ -118,18 +129,30 @@ class Control:
         """Cancel a change that is being prepared, or is at or past the horizon."""
         return self._ask("DELETE", _route(job, "changes", change))
 
-    def inspect(self, job: str, step: int) -> Json:
-        """Return what is in a step, down to file and record."""
-        return self._ask("GET", _route(job, "steps", step))
+    def inspect(
+        self, job: str, step: int, *, full: bool = False, offset: int = 0, limit: int | None = None
+    ) -> Json:
+        """Return what is in a step's rows from `offset` on; with `full`, each record's text."""
+        given = {"full": "true" if full else None, "offset": offset or None, "limit": limit}
+        query = urlencode({key: value for key, value in given.items() if value is not None})
+        return self._ask("GET", _route(job, "steps", step) + (f"?{query}" if query else ""))
+
+    def find(self, job: str, source: str, file: str, row: int) -> Json:
+        """Return where a record has been served below the cursor, and where it comes next."""
+        query = urlencode({"source": source, "file": file, "row": row}, errors="replace")
+        return self._ask("GET", f"{_route(job, 'find')}?{query}")
 
     def rewind(self, job: str, step: int, *, drop_changes: bool = False) -> Json:
         """Move the cursor and the horizon, while nothing trains on the job."""
         body = {"step": step, "drop_changes": drop_changes}
         return self._ask("POST", _route(job, "rewind"), body)
 
-    def fork(self, job: str, name: str, step: int | None = None) -> Json:
+    def fork(
+        self, job: str, name: str, step: int | None = None, *, keep_later: bool = False
+    ) -> Json:
         """Make a job that is equal below a step (by default the cursor), and starts there."""
-        return self._ask("POST", _route(job, "fork"), {"name": name, "step": step})
+        body = {"name": name, "step": step} | ({"keep_later": True} if keep_later else {})
+        return self._ask("POST", _route(job, "fork"), body)
 
     def export(self, job: str) -> Json:
         """Return a job's whole record."""

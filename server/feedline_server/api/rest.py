@@ -54,6 +54,7 @@ class Fork(StrictModel):
 
     name: JobName
     step: Step | None = None
+    keep_later: bool = False
 
 
 def job_routes(operations: Operations) -> APIRouter:
@@ -179,7 +180,7 @@ def archive_routes(operations: Operations) -> APIRouter:
     @router.post("/fork", status_code=201)
     def fork_job(job: Job, at: Annotated[Fork, openapi.FORK]) -> JobStatus:
         """Make a job that is equal below a step, and has its cursor there."""
-        return reports.job_status(operations.fork(job, at.name, at.step))
+        return reports.job_status(operations.fork(job, at.name, at.step, keep_later=at.keep_later))
 
     @router.get("/export")
     def export_job(job: Job) -> Export:

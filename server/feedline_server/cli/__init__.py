@@ -27,9 +27,11 @@ def _register(panel: str, *verbs: Callable[..., None]) -> None:
 
 _register("Run", serve.serve, demo.demo)
 _register("Data", data.check, data.prepare, data.verify, data.prune)
-_register("Jobs", jobs.submit, jobs.status, jobs.inspect, jobs.delete)
+_register("Jobs", jobs.submit, jobs.status, jobs.inspect, jobs.find, jobs.delete)
 _register("Changes", changes.weights, changes.add, changes.swap, changes.remove)
-_register("Changes", changes.history, changes.cancel)
+_register(
+    "Changes", changes.append, changes.exclude, changes.change, changes.history, changes.cancel
+)
 _register("Rewind and backup", archive.rewind, archive.fork, archive.export, archive.restore)
 
 

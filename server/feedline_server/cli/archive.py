@@ -34,12 +34,16 @@ def fork(
     job: options.Job,
     name: Annotated[str, Argument(help="The new job's name.")],
     step: Annotated[int | None, Option(min=0, help="Where they part. Default: the cursor.")] = None,
+    keep_later: Annotated[
+        bool, Option("--keep-later", help="Keep the parent's changes from there on.")
+    ] = False,
     url: options.Url = options.DEFAULT_URL,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
     as_json: options.AsJson = False,
 ) -> None:
     """Make a job that equals another below a step."""
-    display.show(Control(url, timeout=timeout).fork(job, name, step), display.job, as_json)
+    answer = Control(url, timeout=timeout).fork(job, name, step, keep_later=keep_later)
+    display.show(answer, display.job, as_json)
 
 
 def export(

@@ -1,6 +1,7 @@
 """The verbs that change a job while it is trained on."""
 
 import json
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ from typer import Argument, Option
 from feedline import ConflictError, Control, InvalidError, NotFoundError
 from feedline.control import Json
 from feedline_server.cli import display, options
-from feedline_server.cli.paths import anchor_source
+from feedline_server.cli.paths import anchor_change, anchor_source
 
 Name = Annotated[str, Argument(help="The source's name.")]
 DataPath = Annotated[str, Argument(help="A file, a folder, a quoted glob, a URL or hub=NAME.")]
@@ -102,6 +103,65 @@ def remove(
     display.conclude(answer, display.change, as_json)
 
 
+def append(
+    job: options.Job,
+    name: Name,
+    paths: Annotated[list[str], Argument(help="Files, folders, quoted globs or URLs.")],
+    step: Step = None,
+    note: Note = None,
+    no_wait: options.NoWait = False,
+    url: options.Url = options.DEFAULT_URL,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    as_json: options.AsJson = False,
+) -> None:
+    """Add files to the unread rest of a source's epoch. Those that it has are passed over."""
+    parts = {"append": {name: paths}, "step": step, "note": note}
+    _send(Control(url, timeout=timeout), job, parts, no_wait, as_json)
+
+
+def exclude(
+    job: options.Job,
+    name: Name,
+    records: Annotated[
+        list[str] | None, Argument(metavar="[FILE:ROW]...", help="Records, as inspect shows them.")
+    ] = None,
+    listed: Annotated[
+        Path | None, Option("--from", help="A file with one FILE:ROW a line, or - for stdin.")
+    ] = None,
+    step: Step = None,
+    note: Note = None,
+    no_wait: options.NoWait = False,
+    url: options.Url = options.DEFAULT_URL,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    as_json: options.AsJson = False,
+) -> None:
+    """Never serve some records again. No other is lost or repeated."""
+    if not (places := [*map(_place, [*(records or ()), *(_lines(listed) if listed else ())])]):
+        raise InvalidError("No record is named. Give FILE:ROW, or a list of them with --from.")
+    parts = {"exclude": {name: places}, "step": step, "note": note}
+    _send(Control(url, timeout=timeout), job, parts, no_wait, as_json)
+
+
+def change(
+    job: options.Job,
+    pairs: Annotated[
+        list[str], Argument(metavar="KEY=VALUE...", help="A change's keys, such as batch_size=512.")
+    ],
+    step: Step = None,
+    note: Note = None,
+    no_wait: options.NoWait = False,
+    url: options.Url = options.DEFAULT_URL,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    as_json: options.AsJson = False,
+) -> None:
+    """Make any change. A value is JSON, or else text."""
+    flags = [(key, value) for key, value in (("step", step), ("note", note)) if value is not None]
+    parts = _once_each([*map(_key, pairs), *flags])
+    if reserved := parts.keys() & {"self", "job", "key"}:
+        raise InvalidError(f"{min(reserved)!r} is no key of a change. Remove it.")
+    _send(Control(url, timeout=timeout), job, parts, no_wait, as_json)
+
+
 def history(
     job: options.Job,
     url: options.Url = options.DEFAULT_URL,
@@ -121,6 +181,29 @@ def cancel(
 ) -> None:
     """Cancel a change that no reader has met."""
     display.show(Control(url, timeout=timeout).cancel(job, change), display.change, as_json)
+
+
+def _send(control: Control, job: str, parts: Json, no_wait: bool, as_json: bool) -> None:
+    answer = control.change(job, **anchor_change(parts, Path.cwd()))
+    answer = answer if no_wait else display.wait(control, job, answer["id"])
+    display.conclude(answer, display.change, as_json)
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        return [line for line in map(str.strip, content.decode("utf-8-sig").split("\n")) if line]
+    except OSError as error:
+        raise InvalidError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InvalidError(f"{path} is not text in UTF-8. Save it as that.") from None
+
+
+def _place(written: str) -> Json:
+    file, _, row = written.rpartition(":")
+    if not (file and row.isdecimal() and len(row) < 20):
+        raise InvalidError(f"{written[:200]!r} is not FILE:ROW. Write it like web/03.jsonl:1742.")
+    return {"file": file, "row": int(row)}
 
 
 def _sources_at(control: Control, job: str, step: int | None) -> set[str]:

@@ -96,12 +96,32 @@ def warnings(answer: Json) -> None:
 
 def step(report: Json) -> None:
     """Print where each row of a step came from."""
-    for number, row in enumerate(report["rows"]):
+    for number, row in enumerate(report["rows"], report.get("offset", 0)):
         places = [f"{record['file']} record {record['row']}" for record in row["records"]]
         if len(places) > _MOST_RECORDS:
             places[_MOST_RECORDS:] = [f"{len(places) - _MOST_RECORDS} more"]
         say(f"row {number}: {row['source']}, epoch {row['epoch']}, from {', '.join(places)}")
-        say(f"    {one_line(row['preview'])}")
+        whole = [record for record in row["records"] if "text" in record]
+        for record in whole:
+            answer = "" if record["answer"] is None else f" → {record['answer']}"
+            say(f"  {record['file']}:{record['row']}, labelled at {record['labelled']}")
+            say(f"    {one_line(record['text'] + answer)}")
+        if not whole:
+            say(f"    {one_line(row['preview'])}")
+    if (shown := report.get("offset", 0) + len(report["rows"])) < report.get("total_rows", 0):
+        say(f"The step has {report['total_rows']:,} rows. Go on with --offset {shown}.")
+
+
+def found(report: Json) -> None:
+    """Print the places of a record."""
+    rows = [(place["step"], place["row"], place["epoch"]) for place in report["served"]]
+    table(("step", "row", "epoch"), rows, "It has not been served.")
+    if report["served_earlier"]:
+        say("It was also served before these.")
+    if place := report["next"]:
+        say(f"It comes next at step {place['step']}, row {place['row']}.")
+    else:
+        say("It does not come again.")
 
 
 def say(text: str) -> None:
@@ -127,8 +147,11 @@ def _effect(change: Json) -> str:
         for name, spec in change["sources"].items()
     ]
     parts += [f"{name}={weight:g}" for name, weight in (change["weights"] or {}).items()]
-    times = "ramp_steps", "steps", "steps_per_epoch", "skip_steps"
-    parts += [f"{key} {change[key]}" for key in times if change[key]]
+    parts += [f"append to {name}" for name in change.get("append", ())]
+    parts += [f"exclude {n:,} of {name}" for name, n in change.get("exclude", {}).items()]
+    times = "ramp_steps", "ramp_stopped_at", "steps", "steps_per_epoch", "skip_steps"
+    keys = "batch_size", "seq_len", *times
+    parts += [f"{key} {change[key]}" for key in keys if change.get(key)]
     return ", ".join(parts) + (f": {change['error']}" if change["error"] else "")
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from feedline import Control
 from feedline_server.cli import display, options
@@ -45,12 +45,29 @@ def status(
 def inspect(
     job: options.Job,
     step: Annotated[int, Argument(min=0, help="The step to show.")],
+    full: Annotated[bool, Option("--full", help="Show each record's whole text.")] = False,
+    offset: Annotated[int, Option(min=0, help="The first row to show.")] = 0,
+    limit: Annotated[int | None, Option(min=1, help="The most rows to show.")] = None,
     url: options.Url = options.DEFAULT_URL,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
     as_json: options.AsJson = False,
 ) -> None:
     """Show what is in a step, down to file and record."""
-    display.show(Control(url, timeout=timeout).inspect(job, step), display.step, as_json)
+    report = Control(url, timeout=timeout).inspect(job, step, full=full, offset=offset, limit=limit)
+    display.show(report, display.step, as_json)
+
+
+def find(
+    job: options.Job,
+    source: Annotated[str, Argument(help="The source's name.")],
+    file: Annotated[str, Argument(help="The file, as inspect shows it.")],
+    row: Annotated[int, Argument(min=0, help="The record's row in it, from 0.")],
+    url: options.Url = options.DEFAULT_URL,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show where a record has been served, and where it comes next."""
+    display.show(Control(url, timeout=timeout).find(job, source, file, row), display.found, as_json)
 
 
 def delete(

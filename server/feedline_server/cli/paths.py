@@ -8,9 +8,9 @@ from typing import Any
 
 def anchor_job(job: dict[str, Any], base: Path) -> dict[str, Any]:
     """Return a job whose paths start from a folder. A tokenizer that is not there is a name."""
-    job = _anchor_sources(job, base)
+    job = anchor_change(job, base)
     if "schedule" in job:
-        job["schedule"] = [_anchor_sources(change, base) for change in job["schedule"]]
+        job["schedule"] = [anchor_change(change, base) for change in job["schedule"]]
     if (name := job.get("tokenizer", "bytes")) != "bytes":
         local = _anchor(name, base)
         if _exists(local) or name.endswith(".json") or name.startswith((".", "~")):
@@ -40,10 +40,17 @@ def _exists(path: str | Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110 - never raises
 
 
-def _anchor_sources(holder: dict[str, Any], base: Path) -> dict[str, Any]:
-    sources = holder.get("sources", {})
-    anchored = {name: spec and anchor_source(spec, base) for name, spec in sources.items()}
-    return holder | ({"sources": anchored} if anchored else {})
+def anchor_change(change: dict[str, Any], base: Path) -> dict[str, Any]:
+    """Return a change, or a job, whose paths start from a folder. The server judges its form."""
+    change = dict(change)
+    if isinstance(sources := change.get("sources"), dict):
+        change["sources"] = {
+            name: anchor_source(spec, base) if isinstance(spec, dict) else spec
+            for name, spec in sources.items()
+        }
+    if isinstance(append := change.get("append"), dict):
+        change["append"] = {name: _anchor(paths, base) for name, paths in append.items()}
+    return change
 
 
 def _anchor(path: Any, base: Path, *, is_glob: bool = True) -> Any:

@@ -1,5 +1,8 @@
 """Appends, exclusions and new shapes, from the request to the batches."""
 
+from typer.testing import CliRunner
+
+from feedline_server.cli import app
 from tests.jobs.changes.test_schedule import change, log
 from tests.support.servers import replay
 
@@ -83,3 +86,20 @@ def test_unimax_evens_the_shares_within_the_cap(service):
     assert service.status(job)["sources"]["a"]["share"] == 0.2
     failed = service.submit(service.spec(sources=sources, unimax=1, steps=100))
     assert "takes 800 rows" in failed["error"]
+
+
+def test_the_verbs_and_a_fork_that_keeps_later_changes(service):
+    def run(*words):
+        result = CliRunner().invoke(app, [*words, "--url", service.url])
+        assert result.exit_code == 0, result.exception
+        return result.output
+
+    job = service.job({"a": 40}, shuffle=False)
+    run("append", job, "a", service.rows("c", 24), "--step", "1")
+    run("exclude", job, "a", "a.jsonl:0")
+    run("change", job, "batch_size=4", "--step", "9")
+    assert "step 0, row 0" in run("find", job, "a", service.rows("a", 40), "1")
+    assert "--offset 2" in run("inspect", job, "0", "--full", "--offset", "1", "--limit", "1")
+    assert "3 (step 9)" in " ".join(run("fork", job, f"{job}-plain", "--step", "5").split())
+    run("fork", job, f"{job}-kept", "--step", "5", "--keep-later")
+    assert [each["batch_size"] for each in log(service, f"{job}-kept")] == [None, None, 4]

@@ -57,9 +57,11 @@ class Operations:
         log_event("job_rewound", name, f"was rewound to step {step}.", step=step)
         return job
 
-    def fork(self, parent: str, name: str, step: int | None) -> Job:
+    def fork(self, parent: str, name: str, step: int | None, *, keep_later: bool = False) -> Job:
         """Make a job that equals another below a step."""
-        job = fork_rewind.fork(self.registry, self.registry.get(parent), name, step)
+        job = fork_rewind.fork(
+            self.registry, self.registry.get(parent), name, step, keep_later=keep_later
+        )
         step = job.snapshot.run_state.cursor
         log_event("job_forked", name, f"was forked from {parent!r} at step {step}.", step=step)
         return job
