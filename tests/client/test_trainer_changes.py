@@ -1,8 +1,12 @@
 """What a loader's own changes can ask for, and what a later run is told of them."""
 
+from pathlib import Path
+
 import pytest
 
 from feedline import InvalidError
+from tests.support.servers import take
+from tests.support.service import drawn
 
 
 def test_a_partial_change_leaves_the_other_weights(service):
@@ -13,6 +17,19 @@ def test_a_partial_change_leaves_the_other_weights(service):
             loader.change(weights={"a": 3}, partial="yes")
         loader.change(weights={"a": 3}, partial=True)
         assert loader.outlook().shares == {"a": 0.75, "b": 0.25}
+
+
+def test_files_are_appended_and_records_excluded_by_their_paths(service):
+    job = service.job({"a": 9}, batch_size=1)
+    old, new = Path(service.rows("a", 9)), Path(service.rows("n", 4))
+    with service.loader(job) as loader:
+        seen = take(loader, 2)
+        banned = next(n for n in range(9) if [f"a{n}"] not in seen)
+        loader.change(append={"a": new})
+        loader.change(exclude={"a": [{"file": old, "row": banned}]})
+        seen += take(loader, 10)
+    assert sorted(drawn(seen, "a")) == [f"a{n}" for n in range(9) if n != banned]
+    assert sorted(drawn(seen, "n")) == [f"n{n}" for n in range(4)]
 
 
 def test_a_run_from_step_0_is_told_of_the_changes_that_an_earlier_trainer_made(service, caplog):

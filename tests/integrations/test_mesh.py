@@ -157,6 +157,24 @@ def test_unclear_meshes_are_refused_and_closing_outlives_the_process_group(servi
     assert service.status(job)["cursor"] == 2
 
 
+def resized_while_broadcasting(address, job):
+    with Loader.from_mesh(address, job, new_mesh(dp=1, tp=2), broadcast=True) as loader:
+        rows = in_step(islice(loader, 1))
+        loader.micro_batches = 4
+        refusal = error_of(loader.change, batch_size=6)[1]
+        loader.change(batch_size=12)
+        return rows + in_step(islice(loader, 4)), refusal
+
+
+def test_peers_follow_a_new_batch_size_together(service):
+    job = service.job()
+    (rows, refusal), peer = launch(2, resized_while_broadcasting, service.address, job)
+    first, second = replay(service.address, job, 2)
+    assert rows == [first, *(second[n : n + 3] for n in range(0, 12, 3))]
+    assert "Use a batch_size of 4 or 8" in refusal
+    assert peer == (rows, refusal)
+
+
 def inner_batches(address, job):
     mesh, seen = new_mesh(pp=3), []
     for options in [

@@ -340,3 +340,38 @@ def test_max_steps_is_enough_for_a_streamed_job_without_epochs(service, spec, ma
     trainer = make(service.job(mode="pad", seq_len=12, sources=sources), max_steps=7)
     trainer.train()
     assert {step: len(rows) for step, rows in trainer.rows.items()} == dict.fromkeys(range(7), 8)
+
+
+def test_a_new_batch_size_is_refused_beforehand_and_taken_by_a_resume(service, spec, make):
+    scheduled = make(service.job(**spec, schedule=[{"step": 3, "batch_size": 16}]))
+    with pytest.raises(InvalidError, match=r"at step 3\. The run takes only batch_size 8, not 16"):
+        scheduled.train()
+    assert scheduled.rows == {}
+
+    def refused(loader, _):
+        with pytest.raises(InvalidError, match="Stop it at a checkpoint"):
+            loader.change(batch_size=16)
+
+    first = make(callbacks=[on(step_end=refused)], max_steps=2, save_strategy="steps")
+    first.train()
+    assert service.rest("POST", f"/v1/jobs/{first.job}/changes", {"batch_size": 16}).is_success
+    second = make(first.job, max_steps=4, gradient_accumulation_steps=4)
+    second.train(resume_from_checkpoint=True)
+    assert first.rows | second.rows == replay(service, first.job, 4)
+    assert len(second.rows[2]) == 16
+
+
+def test_a_new_seq_len_is_followed_only_under_max_steps(service, spec, make):
+    keys = spec | {"mode": "pack", "repack": True, "schedule": [{"step": 1, "seq_len": 20}]}
+    job = service.job(**keys)
+    with pytest.raises(InvalidError, match="only with max_steps set"):
+        make(job).train()
+    (trainer := make(job, max_steps=2)).train()
+    assert trainer.rows == replay(service, job, 2)
+    assert [len(rows[0]) for rows in trainer.rows.values()] == [12, 20]
+
+
+def test_shifted_labels_are_refused(service, spec, tmp_path):
+    loader = Loader(service.address, service.job(**spec), shift=True)
+    with pytest.raises(InvalidError, match="Remove shift from loader"):
+        FeedlineTrainer(parts.tiny_model(), parts.arguments(tmp_path), loader=loader)
