@@ -26,6 +26,32 @@ JOBS = {
         "sources": {"a": {"path": "a.jsonl", **TEXT}, "b": {"path": "b.jsonl", **TEXT}},
         "schedule": [{"step": 6, "ramp_steps": 4, "weights": {"a": 1, "b": 3}}],
     },
+    "repacked": {
+        "mode": "pack",
+        "seq_len": 6,
+        "repack": True,
+        "tokenizer": "bytes",
+        "tokens": "1K",
+        "sources": {
+            "a": {"path": "a.jsonl", **TEXT},
+            "b": {"path": "b.jsonl", "expand": "file", **TEXT},
+        },
+        "schedule": [
+            {"step": 1, "append": {"a": "c.jsonl"}},
+            {"step": 3, "exclude": {"a": [{"file": "a.jsonl", "row": 1}]}, "seq_len": 4},
+            {
+                "step": 6,
+                "sources": {"b": {"path": ["b.jsonl", "more/d.jsonl"], "expand": "file", **TEXT}},
+            },
+            {
+                "step": 7,
+                "sources": {"b": {"path": "more/d.jsonl", "expand": "file", **TEXT}},
+            },
+            {"step": 8, "ramp_steps": 4, "weights": {"a": 3}},
+            {"step": 9, "sources": {"a": {"path": "b.jsonl", "text": "id"}}},
+            {"step": 10, "batch_size": 4, "steps_per_epoch": "auto"},
+        ],
+    },
     "streamed": {"sources": {"a": {"path": "[ab].jsonl", "streaming": True}}},
 }
 
@@ -68,6 +94,8 @@ def main(work, target):
     target.mkdir()
     for name, count in (("a", 7), ("b", 5), ("c", 3)):
         write_rows(work, name, count)
+    (work / "more").mkdir()
+    write_rows(work / "more", "d", 4)
     with RedisServer(work / "redis") as redis, Service(work, "--store", redis.url) as server:
         train(server)
         (target / "redis.json").write_text(json.dumps(dump(redis), indent=0))
