@@ -67,7 +67,7 @@ PositiveInt = Annotated[int, Field(ge=1, le=MAX_STEP)]
 Weights = Annotated[dict[SourceName, Weight], _Few]
 
 
-class RecordPlace(StrictModel):
+class ExcludedRecord(StrictModel):
     """A record of a file, counted from 0."""
 
     file: str
@@ -75,7 +75,7 @@ class RecordPlace(StrictModel):
 
 
 _Paths = Annotated[str | tuple[str, ...], BeforeValidator(check_paths)]
-_Records = Annotated[tuple[RecordPlace, ...], Field(min_length=1)]
+_Records = Annotated[tuple[ExcludedRecord, ...], Field(min_length=1)]
 
 
 class ChangeSpec(StrictModel):

@@ -13,7 +13,7 @@ from feedline_server.jobs.state.journal import ChangeEvent, ExcludedRows
 from feedline_server.jobs.state.validation import naming_field
 from feedline_server.jobs.state.weights import expand_name
 from feedline_server.order import Source
-from feedline_server.spec.job import RecordPlace
+from feedline_server.spec.job import ExcludedRecord
 from feedline_server.util.text import which_file
 
 
@@ -27,7 +27,7 @@ class _File(NamedTuple):
 
 
 def with_exclusions(
-    change: ChangeEvent, asked: Mapping[str, Sequence[RecordPlace]], at: JobAtStep
+    change: ChangeEvent, asked: Mapping[str, Sequence[ExcludedRecord]], at: JobAtStep
 ) -> ChangeEvent:
     """Find the records among the sources as the rest of the change leaves them."""
     if not asked:
@@ -77,7 +77,7 @@ def _files(at: JobAtStep, sources: Iterable[Source]) -> dict[str, _File]:
     return files
 
 
-def _rows_by_file(places: Iterable[RecordPlace], paths: Collection[str]) -> dict[str, set[int]]:
+def _rows_by_file(places: Iterable[ExcludedRecord], paths: Collection[str]) -> dict[str, set[int]]:
     written: dict[str, set[int]] = defaultdict(set)
     for place in places:
         written[place.file].add(place.row)
