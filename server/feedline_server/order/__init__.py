@@ -13,7 +13,7 @@ from feedline_server.order.evaluation import EvalOrder
 from feedline_server.order.mixture_spec import STREAMED, Change, MixtureSpec, Partition, Source
 from feedline_server.order.phase import Draws, Phase
 from feedline_server.order.sampler_state import SamplerState
-from feedline_server.order.shard_shuffle import ShardShuffle, Window
+from feedline_server.order.shard_shuffle import WINDOW, Revision, ShardShuffle, Window
 from feedline_server.order.shuffle import derive_key
 from feedline_server.order.timeline import FOREVER, SnapshotStore, Timeline
 from feedline_server.order.versions import ORDER_VERSION, ORDERS
@@ -23,6 +23,7 @@ __all__ = [
     "ORDERS",
     "ORDER_VERSION",
     "STREAMED",
+    "WINDOW",
     "Binning",
     "Change",
     "Draws",
@@ -34,6 +35,7 @@ __all__ = [
     "Partition",
     "Phase",
     "Rescheduling",
+    "Revision",
     "SamplerState",
     "Shape",
     "ShardShuffle",

@@ -54,8 +54,8 @@ class OrderConfig:
     shuffle: bool = True
     stop_when_exhausted: bool = False
     totals: Mapping[str, int] = field(default_factory=dict)
-    """By fingerprint, the sizes of streamed sources. Until its size is known a source cannot run
-    out, which gives the right steps as long as they draw less than has been counted.
+    """By fingerprint, the sizes of streamed partitions. Until all of its own are known, a source
+    cannot run out, which gives the right steps as long as they draw less than has been counted.
     """
     seq_len: int | None = None
     """Under `repack` in `pack`, the first length of the rows that are cut from token streams."""

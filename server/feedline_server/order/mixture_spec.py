@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from operator import add
 
+from feedline_server.order.shard_shuffle import WINDOW, Revision, draw_limit
 from feedline_server.order.shuffle import derive_key
 
 STREAMED = 1 << 62
@@ -40,6 +41,8 @@ class Source:
     """The name under which its data came, if `expand` has given it another since."""
     grown: tuple[Partition, ...] = ()
     """Its partitions, once it has more than one."""
+    revisions: tuple[Revision, ...] = ()
+    """Those of a streamed source, once it has another partition or size of window."""
 
     @property
     def key(self) -> str:
@@ -66,21 +69,29 @@ class Source:
         """Whether its size is found out as it is read."""
         return self.sizes == (STREAMED,)
 
+    @property
+    def window(self) -> int:
+        """How many of its files are shuffled together, if it is streamed."""
+        return self.revisions[-1].window if self.revisions else WINDOW
+
     def shuffle_key(self, seed: int, bucket: int) -> int:
         """Return the key of its shuffle in a bucket, for `scramble` with an epoch."""
         return derive_key("shuffle", seed, bucket, self.shuffle_name)
 
     def describe(self) -> dict[str, object]:
         """Return its part of a change's digest."""
-        names = "name", "fingerprint", "sizes", "max_epochs"
-        return {n: getattr(self, n) for n in (*names, *(["first_name"] if self.first_name else []))}
+        names = ["name", "fingerprint", "sizes", "max_epochs"]
+        names += ["first_name"] * bool(self.first_name) + ["window"] * (self.window != WINDOW)
+        return {name: getattr(self, name) for name in names}
 
     def limit(self, bucket: int, totals: Mapping[str, int]) -> int | None:
-        """Count the draws that it may give from a bucket, if it has been left as it came."""
-        size = totals.get(self.fingerprint) if self.is_streamed else self.sizes[bucket]
-        if self.max_epochs is None or size is None:
+        """Count the draws that it may give from a bucket, if it is streamed or as it came."""
+        if self.max_epochs is None:
             return None
-        return int(Fraction(str(self.max_epochs)) * size)
+        if not self.is_streamed:
+            return int(Fraction(str(self.max_epochs)) * self.sizes[bucket])
+        sizes = [totals.get(partition.fingerprint, 0) for partition in self.partitions]
+        return draw_limit(self.revisions, sizes, self.max_epochs) if all(sizes) else None
 
     def extended(self, more: Partition) -> "Source":
         """Return it with one more partition, unless it has that data."""

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 from feedline_server.order.catalog import OrderConfig
 from feedline_server.order.draws.source_order import drop_appended, reposition
+from feedline_server.order.draws.streamed import note_appends, resume_streams, set_streams_aside
 from feedline_server.order.mixture_spec import Change, MixtureSpec
 from feedline_server.order.phase import Phase
 from feedline_server.order.sampler_state import SamplerState
@@ -155,22 +156,23 @@ class Timeline:
 
     def _apply(self, state: SamplerState, change: Change) -> SamplerState:
         exclusions = {f: (*state.exclusions.get(f, ()), change.digest) for f in change.excluded}
+        arriving = [source.name for source in (*change.swapped, *change.added)]
+        if leaving := [*change.removed, *arriving]:
+            state = set_streams_aside(drop_appended(self.config, state, leaving), leaving)
         state = replace(
-            drop_appended(
-                self.config,
-                state,
-                [*change.removed, *(s.name for s in (*change.swapped, *change.added))],
-            ),
+            state,
             roster=state.roster.rearranged(change),
             batch_size=change.batch_size or state.batch_size,
             seq_len=change.seq_len or state.seq_len,
             exclusions=state.exclusions | exclusions,
         )
-        if change.added or change.swapped or change.excluded or change.seq_len:
+        if arriving:
+            state = resume_streams(state, arriving)
+        if arriving or change.excluded or change.seq_len:
             state = reposition(self.config, state, state.roster.sources)
         if change.appended:
             state = replace(state, roster=state.roster.extended(change.appended))
-            state = reposition(self.config, state, change.appended)
+            state = reposition(self.config, note_appends(state, change.appended), change.appended)
         return self._skip(state, change.skip_steps) if change.skip_steps else state
 
     def _skip(self, state: SamplerState, steps: int) -> SamplerState:

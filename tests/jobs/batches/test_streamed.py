@@ -204,3 +204,35 @@ def test_ten_times_the_cache_size_streams_within_it_and_resumes_on_an_empty_cach
             loader.load_state_dict(state)
             assert next(loader)["input_ids"][:, 0].tolist() == rows[90]
             assert len(list(streams.glob("*/"))) <= 16
+
+
+def test_a_window_of_eight_mixes_eight_files_throughout(service):
+    web, _ = shards(service, [100] * 8)
+    for window, kinds in ({}, 4), ({"window": 8}, 8):
+        batches = replay(service.address, service.job(sources={"w": web | window}), 100)
+        for start in 0, 40, 50, 90:
+            assert len({id_[1] for id_ in drawn(batches[start : start + 10], "w")}) == kinds
+
+
+def test_a_swap_of_only_the_window_repeats_and_loses_nothing(service):
+    web, ids = shards(service, [8] * 24)
+    windows = {3: 2, 9: 7, 17: 4}
+    later = [{"step": s, "sources": {"w": web | {"window": w}}} for s, w in windows.items()]
+    job = service.job(sources={"w": web | {"window": 1}}, schedule=later)
+    batches = replay(service.address, job, 48)
+    assert sorted(drawn(batches[:24], "w")) == sorted(drawn(batches[24:], "w")) == sorted(ids)
+    mixed = [
+        len({id_.split(".")[0] for id_ in drawn(batches[a:b], "w")})
+        for a, b in [(2, 3), (3, 5), (9, 12)]
+    ]
+    assert mixed == [1, 2, 7]
+
+
+def test_a_checkpoint_of_another_window_is_refused(service):
+    web, _ = shards(service)
+    with service.loader(service.job(sources={"w": web})) as loader:
+        take(loader, 1)
+        state = loader.state_dict()
+    other = service.job(sources={"w": web | {"window": 2}})
+    with service.loader(other) as loader, pytest.raises(FeedlineError, match=r"source.*'w'"):
+        loader.load_state_dict(state)

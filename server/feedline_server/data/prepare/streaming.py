@@ -87,7 +87,7 @@ class Streamer:
         with about(name):
             if not manifests:
                 raise DataError(f"it is empty: {files[0].name} and the rest have no usable record.")
-            self._check_first(shards, len(files))
+            self._check_first(shards, min(len(files), _HELD_WINDOWS * spec.window))
             _refuse_copies(shards, evaluation)
             schema = unify_named((p.files[0].path, decode_schema(p.row_schema)) for p in manifests)
         configure = partial(shard_config, self._batch_schema, spec)
@@ -146,17 +146,17 @@ class Streamer:
         work = partial(_build, self._cache, key, file, config, packing)
         return key, Task(name, file.name, file.size, work)
 
-    def _check_first(self, shards: Sequence[HeldShard], files: int) -> None:
+    def _check_first(self, shards: Sequence[HeldShard], held: int) -> None:
         pinned = [
             (shard.cache, shard.manifest.files[0].shard) for shard in shards if shard.manifest
         ]
         check_absent([cache.meta("shards", key) for cache, key in pinned])
-        held = min(files, _HELD_WINDOWS * len(shards))
         needed = sum(shard.size for shard in shards) * held // len(shards)
         if needed > self._stream_cache.limit:
             raise DataError(
                 f"streaming it keeps {held} prepared files at hand, about {needed:,} bytes, and "
-                f"--cache-size is {self._stream_cache.limit:,}. Raise it, or use smaller files."
+                f"--cache-size is {self._stream_cache.limit:,}. Raise it, lower `window`, or use "
+                "smaller files."
             )
 
 

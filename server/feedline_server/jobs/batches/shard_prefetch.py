@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from feedline_server.errors import DataError, Unavailable, Unreachable, file_cha
 from feedline_server.jobs.state.event_logging import log_warnings
 from feedline_server.jobs.state.job import Job, JobSnapshot
 from feedline_server.jobs.state.journal import Counted
-from feedline_server.jobs.state.plan import Plan
+from feedline_server.jobs.state.plan import PartitionFile, Plan
 from feedline_server.jobs.state.registry import Registry
 from feedline_server.order import Source
 
@@ -62,16 +63,15 @@ class ShardPrefetcher:
 
         What failed when it was fetched ahead is tried again when it is needed, maybe hours later.
         """
-        stream = plan.manifest(source).stream
-        assert stream is not None
-        key = job.uid, source.fingerprint, frozenset((n, stream.files[n].name) for n in files)
+        listed = dict(zip(files, plan.streamed_files(source, files), strict=True))
+        key = job.uid, frozenset((n, f.manifest.fingerprint, f.name) for n, f in listed.items())
         with self._lock:
             if self._closed:
                 raise Unavailable("The server is shutting down.")
             fetch = self._fetches.get(key)
             if fetch is None or (fetch.has_failed and not (ahead or fetch.needed)):
                 progress = ProgressBySource()
-                opened = self._threads.submit(self._fetch, job, plan, source, files, progress)
+                opened = self._threads.submit(self._fetch, job, plan, source, listed, progress)
                 about = f"streaming the source {source.name!r}, file {files[0]} and those with it"
                 fetch = self._fetches[key] = Fetch(about, progress, opened)
             fetch.needed |= not ahead
@@ -101,10 +101,28 @@ class ShardPrefetcher:
         job: Job,
         plan: Plan,
         source: Source,
-        files: tuple[int, ...],
+        files: Mapping[int, PartitionFile],
         progress: ProgressBySource,
     ) -> Opened:
-        manifest, registry = plan.manifest(source), self._registry
+        partitions: dict[str, dict[int, PartitionFile]] = defaultdict(dict)
+        for number, file in files.items():
+            partitions[file.manifest.fingerprint][number] = file
+        opened: Opened = {}
+        for own in partitions.values():
+            found = self._fetch_partition(job, plan, source, list(own.values()), progress)
+            opened |= zip(own, found.values(), strict=True)
+        return opened
+
+    def _fetch_partition(
+        self,
+        job: Job,
+        plan: Plan,
+        source: Source,
+        listed: list[PartitionFile],
+        progress: ProgressBySource,
+    ) -> Opened:
+        manifest, registry = listed[0].manifest, self._registry
+        names = {file.number: file.name for file in listed}
         resolver = (
             registry.resolver_for(job.snapshot)
             if plan.journal.is_from_spec(manifest)
@@ -114,14 +132,13 @@ class ShardPrefetcher:
         assert stream is not None
         try:
             shards = self._preparer.fetch(
-                plan.batch_schema, source.name, stream, files, resolver, progress
+                plan.batch_schema, source.name, stream, list(names), resolver, progress
             )
-            opened = {n: (s, s.open(plan.batch_schema)) for n, s in zip(files, shards, strict=True)}
+            opened = {n: (s, s.open(plan.batch_schema)) for n, s in zip(names, shards, strict=True)}
             counts = {number: shard.stats for number, (shard, _) in opened.items()}
-            names = {number: stream.files[number].name for number in files}
-            if _uncounted(job.snapshot, source.fingerprint, counts, names):
+            if _uncounted(job.snapshot, manifest.fingerprint, counts, names):
                 earlier = job.snapshot.plan.warnings
-                job.transact(partial(_count, source.fingerprint, counts, names))
+                job.transact(partial(_count, manifest.fingerprint, counts, names))
                 log_warnings(job.name, (w for w in job.snapshot.plan.warnings if w not in earlier))
         except DataError as error:
             if self._closed or isinstance(error, Unreachable):

@@ -5,7 +5,7 @@ What a step holds never depends on this, only when it can be sent.
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from feedline_server.jobs.batches.splits import Split
 from feedline_server.jobs.state.job import Job
 from feedline_server.jobs.state.plan import Plan
 from feedline_server.order import FOREVER, Draws, Phase, ShardShuffle, Source, Window
+from feedline_server.order.draws.streamed import past_of
 from feedline_server.order.shuffle import Ints
 
 
@@ -120,18 +121,20 @@ class ShardResolver:
 def _needed(plan: Plan, phase: Phase, step: int) -> Iterator[tuple[Source, int, Window]]:
     """Yield the windows of a step's draws, and of the draw after them.
 
-    That one shows that a source has not run out. For the same reason, a source that is no longer
-    drawn from has to be counted as far as it ever was.
+    That one shows that a source has not run out. For the same reason, a source that has or had
+    a limit has to be counted as far as it was ever drawn from.
     """
     before, after = (phase.state_at(each).drawn for each in (step, step + 1))
     active = {
         s.key: (s, n) for n, s in enumerate(phase.sources) if s.is_streamed and phase.shares[s.name]
     }
-    for source in plan.streamed:
-        drawn = sum(after.get(source.key, ()))
-        may_have_run_out = drawn and source.max_epochs and source.key not in active
-        if may_have_run_out and not (window := plan.windows(source).at(drawn)).draws:
-            yield source, -1, window
+    present = {source.key: source for source in phase.sources}
+    for listed in plan.streamed:
+        if listed.max_epochs and (drawn := sum(after.get(listed.key, ()))):
+            source = present.get(listed.key) or past_of(phase.state, listed)
+            source = replace(source, max_epochs=listed.max_epochs)
+            if not (window := plan.windows(source).at(drawn)).draws:
+                yield source, -1, window
     for source, member in active.values():
         draw, last = sum(before.get(source.key, ())), sum(after[source.key])
         while draw <= min(last, _limit(plan, source) - 1):

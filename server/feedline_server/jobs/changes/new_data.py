@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count, takewhile
 
 from feedline_server.data import (
     BatchSchema,
@@ -19,7 +18,7 @@ from feedline_server.errors import Invalid
 from feedline_server.jobs.changes.append import Append, prepare_append
 from feedline_server.jobs.changes.at_step import JobAtStep
 from feedline_server.jobs.state.warnings import about_source, data_warnings
-from feedline_server.order import ShardShuffle
+from feedline_server.order import WINDOW, ShardShuffle
 from feedline_server.spec.job import ChangeSpec, JobSpec
 
 
@@ -84,11 +83,15 @@ def prepare(
 
 
 def first_shard_order(spec: JobSpec) -> ShardOrder:
-    """Return what tells the preparer which files of a streamed source training begins with."""
+    """Return what tells the preparer which files of a streamed source training begins with.
+
+    They enter its fingerprint, so they are as many whatever its `window`: a swap that changes only
+    that keeps the source's position.
+    """
 
     def shard_order(name: str, files: int) -> Iterator[Sequence[int]]:
-        windows = ShardShuffle(spec.seed, name, files, {}, shuffle=spec.shuffle)
-        return takewhile(len, (windows.shards(0, number) for number in count()))
+        order = ShardShuffle(spec.seed, name, [files], {}, shuffle=spec.shuffle).first_shards()
+        return (order[first : first + WINDOW] for first in range(0, files, WINDOW))
 
     return shard_order
 

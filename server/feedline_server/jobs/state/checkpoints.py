@@ -43,7 +43,10 @@ class Identity:
             "weights": prepared.weights,
         }
         self._settings = {name: json_hash(value, 4) for name, value in settings.items()}
-        self._sources = {s.name: json_hash([s.key, s.max_epochs], 6) for s in sources}
+        self._sources = {
+            s.name: json_hash([s.key, s.max_epochs, *(r.window for r in s.revisions)], 6)
+            for s in sources
+        }
         parts = CHECKPOINT_FORMAT, *("-".join(h.values()) for h in (self._settings, self._sources))
         self.text = ".".join(parts)
 

@@ -4,7 +4,7 @@ Its length is the log's version. A replica catches up by reading the events past
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -12,7 +12,15 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from feedline_server.data import BatchSchema, FileStats, SourceManifest
 from feedline_server.errors import Conflict
-from feedline_server.order import ORDER_VERSION, STREAMED, Change, MixtureSpec, Rescheduling, Source
+from feedline_server.order import (
+    ORDER_VERSION,
+    STREAMED,
+    Change,
+    MixtureSpec,
+    Rescheduling,
+    Revision,
+    Source,
+)
 from feedline_server.spec.first_release import knows_change, knows_job
 from feedline_server.spec.job import JobSpec
 from feedline_server.spec.source import SourceSpec
@@ -33,7 +41,11 @@ class MixtureSource(BaseModel):
         """Return what order needs to know of it."""
         sizes = (STREAMED,) if self.pin.stream else self.pin.sizes
         pin, limit = self.pin, self.max_epochs
-        return Source(name, pin.fingerprint, sizes, limit, pin.tokens, pin.parent, self.first_name)
+        source = Source(
+            name, pin.fingerprint, sizes, limit, pin.tokens, pin.parent, self.first_name
+        )
+        window = pin.stream and pin.stream.spec.get("window")
+        return replace(source, revisions=(Revision(window=window),)) if window else source
 
 
 class ExcludedRows(BaseModel):

@@ -1,11 +1,13 @@
 """One version of a prepared job: its order, its epochs and its data, joined."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, reduce
 from itertools import accumulate
+from typing import NamedTuple
 
 from feedline_server.data import Cache, Dataset, SourceManifest
+from feedline_server.data.cache.manifest import StreamManifest
 from feedline_server.data.prepare.repair import Repair
 from feedline_server.errors import Conflict, Stale
 from feedline_server.jobs.state.checkpoints import Identity, Position
@@ -44,6 +46,14 @@ def pass_size(spec: JobSpec, mixture: MixtureSpec) -> int | None:
     return sum(source.sizes[0] for source in sources) * (spec.seq_len or 1)
 
 
+class PartitionFile(NamedTuple):
+    """A streamed file, with its partition's manifest and its number there."""
+
+    manifest: SourceManifest
+    number: int
+    name: str
+
+
 class Plan:
     """Answers what is in any step of a job, as one version of its journal has it.
 
@@ -68,7 +78,7 @@ class Plan:
         self.catalog: DataCatalog = earlier.catalog if earlier else DataCatalog(cache, prepared)
         self.catalog.add(journal.log)
         self.repair: Repair = earlier.repair if earlier else Repair()
-        self._windows: dict[str, ShardShuffle] = {}
+        self._windows: dict[object, ShardShuffle] = {}
         totals = self._totals()
         is_same = earlier and earlier.timeline.config.totals == totals
         timeline = earlier.timeline if earlier and is_same else self._first_timeline(totals)
@@ -196,16 +206,39 @@ class Plan:
 
     def windows(self, source: Source) -> ShardShuffle:
         """Return a streamed source's order, as far as its files have been counted."""
-        if source.key not in self._windows:
-            spec, stream = self.journal.spec, self.manifest(source).stream
-            counts = self.journal.counts.get(source.fingerprint, {})
-            sizes = {number: count.samples for number, count in counts.items()}
-            files = len(stream.files) if stream else 0
-            windows = self.order.shard_shuffle(
-                spec.seed, source.shuffle_name, files, sizes, shuffle=spec.shuffle
+        key = source.key, source.max_epochs, source.grown, source.revisions
+        if (windows := self._windows.get(key)) is None:
+            files = [len(each.files) for each in self._streams(source)]
+            sizes, first = dict[int, int](), 0
+            for partition, count in zip(source.partitions, files, strict=True):
+                counts = self.journal.counts.get(partition.fingerprint, {})
+                sizes |= {first + number: stats.samples for number, stats in counts.items()}
+                first += count
+            windows = self._windows[key] = self.order.shard_shuffle(
+                self.journal.spec.seed,
+                source.shuffle_name,
+                files,
+                sizes,
+                shuffle=self.journal.spec.shuffle,
+                revisions=source.revisions,
+                max_epochs=source.max_epochs,
             )
-            self._windows[source.key] = windows
-        return self._windows[source.key]
+        return windows
+
+    def streamed_files(self, source: Source, numbers: Iterable[int]) -> list[PartitionFile]:
+        """Return where some of a streamed source's files are listed."""
+        manifests, streams = self.manifests(source), self._streams(source)
+        firsts = [0, *accumulate(len(stream.files) for stream in streams)]
+        owners = {number: bisect_right(firsts, number) - 1 for number in numbers}
+        return [
+            PartitionFile(
+                manifests[n], number - firsts[n], streams[n].files[number - firsts[n]].name
+            )
+            for number, n in owners.items()
+        ]
+
+    def _streams(self, source: Source) -> list[StreamManifest]:
+        return [manifest.stream for manifest in self.manifests(source) if manifest.stream]
 
     @cached_property
     def _members(self) -> list[tuple[Source, SourceManifest]]:
@@ -213,9 +246,17 @@ class Plan:
         return [(m.as_source(name), m.pin) for group in groups for name, m in group.items()]
 
     def _totals(self) -> dict[str, int]:
-        """The sizes of the streamed sources that can run out, where they are known."""
-        limited = [s for s in self.streamed if s.max_epochs] if self.journal.counts else []
-        return {s.fingerprint: total for s in limited if (total := self.windows(s).total)}
+        """The known sizes of the partitions of streamed sources that can run out."""
+        counts = self.journal.counts
+        limited = {s.name for s in self.streamed if s.max_epochs} if counts else ()
+        manifests = [
+            m for name in sorted(limited) for m in self.catalog.manifests_of(name).values()
+        ]
+        return {
+            m.fingerprint: sum(stats.samples for stats in counts[m.fingerprint].values())
+            for m in manifests
+            if m.stream and len(counts.get(m.fingerprint, ())) == len(m.stream.files)
+        }
 
     def _first_timeline(self, totals: dict[str, int]) -> Timeline:
         spec, prepared = self.journal.spec, self.prepared
