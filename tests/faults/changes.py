@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import httpx
 
-from tests.faults.cluster import PATIENCE, random_change
+from tests.faults.cluster import PATIENCE
 from tests.faults.promises import BrokenPromise, Receipt
 
 
@@ -23,7 +23,8 @@ class Operator:
         self._rng, self._numbers = random.Random(f"operator {seed}"), itertools.count()
 
     def act(self):
-        request = random_change(self._rng, self.new_note())
+        number = next(self._numbers)
+        request = self._cluster.random_change(self._rng, 2 * number, f"operator {number}")
         with self.turn:
             self.send(request)
             if self._rng.random() < 0.2:

@@ -7,38 +7,30 @@ import shlex
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import httpx
 
+from feedline import Loader
+from tests.faults.corpus import Corpus, rows_of
 from tests.faults.forks import ROOT, ForkServer
 from tests.faults.proxy import StoreProxy
 from tests.faults.release import has_release, unpack_release
 from tests.support import wait_until
 from tests.support.redis_server import RedisServer
-from tests.support.servers import ServerProcess, write_rows
+from tests.support.servers import ServerProcess
 
 PATIENCE = 120
 """Seconds to wait for anything, on a machine that may be saturated."""
 JOB = "faults"
-BATCH_SIZE = 12
-SIZES = {"a-": 211, "b-": 97, "c-": 53, "x-": 71, "y-": 130}
-"""The rows in each dataset. A row's id is its dataset's name and a number."""
-SOURCES = {"a": "a-", "b": "b-", "c": "c-"}
-"""The dataset that each source begins with, at equal weights."""
-_SWAPS = {"b": ["b-", "x-"], "c": ["c-", "y-"]}
-
-
-def random_weights(rng):
-    """Weights that are valid at any step: `a` always keeps some."""
-    return {"a": rng.randint(1, 4), "b": rng.randint(0, 4), "c": rng.randint(0, 4)}
-
-
-def random_change(rng, note):
-    if rng.random() < 0.1:
-        name = rng.choice(list(_SWAPS))
-        return {"sources": {name: {"path": f"{rng.choice(_SWAPS[name])}.jsonl"}}, "note": note}
-    return {"weights": random_weights(rng), "note": note}
+JOBS = {
+    "fixed": ("append", "exclude"),
+    "rows": ("append", "exclude", "batch_size"),
+    "pack": ("append", "exclude", "batch_size", "seq_len"),
+}
+"""The kinds of job, with the changes that each gets beside reweights and swaps. The first is of
+rows too, and keeps its shape, as a client of the last release needs."""
 
 
 def _poll(condition, what):
@@ -48,13 +40,20 @@ def _poll(condition, what):
 
 @dataclass(frozen=True)
 class Setup:
-    """Which code the replicas run."""
+    """Which code the replicas run, and which job."""
 
     tree: Path = ROOT
     grouped: bool = False
     """Whether runs are stored as groups, as large ones are."""
     released_replica: bool = False
     """Whether the second replica is of the last release."""
+    job: str = "fixed"
+    """One of `JOBS`."""
+
+    @property
+    def new_keys(self):
+        """The keys that changes may hold beside those of the last release."""
+        return () if self.released_replica else JOBS[self.job]
 
 
 class _Replica(ServerProcess):
@@ -96,6 +95,7 @@ class Cluster(ExitStack):
     def __init__(self, folder, setup):
         super().__init__()
         self.folder, self.setup, self.restores = folder, setup, 0
+        self.corpus = Corpus(folder, packed=setup.job == "pack")
         # The server closes an idle connection after 5 s, perhaps just as a request is sent on it.
         fresh = httpx.Limits(max_keepalive_connections=0)
         client = httpx.Client(verify=False, trust_env=False, timeout=60, limits=fresh)
@@ -116,12 +116,18 @@ class Cluster(ExitStack):
         for replica in self.replicas:
             replica.wait_until_up()
         self.address = ",".join(replica.address for replica in self.replicas)
-        for dataset, size in SIZES.items():
-            write_rows(self.folder, dataset, size)
-        sources = {name: {"path": f"{data}.jsonl", "weight": 1} for name, data in SOURCES.items()}
-        spec = {"name": JOB, "batch_size": BATCH_SIZE, "seed": seed, "sources": sources}
+        spec = {"name": JOB, "seed": seed} | self.corpus.job()
         self.http.post(f"{self.replicas[0].url}/v1/jobs", json=spec).raise_for_status()
         _poll(lambda: self.get("")["state"] == "ready", "the job's preparation")
+
+    def random_change(self, rng, number, note):
+        return self.corpus.random_change(rng, self.setup.new_keys, number) | {"note": note}
+
+    def replay(self, replica, steps):
+        """Return the rows of the first steps, as one reader is given them now."""
+        options = {"rank": 0, "world_size": 1, "format": "numpy", "observe": True}
+        with Loader(replica.address, JOB, start_step=0, timeout=PATIENCE, **options) as loader:
+            return [rows_of(batch) for batch in islice(loader, steps)]
 
     def start_redis(self, name):
         """Start a Redis. No fault here takes the kernel's buffers, so none needs to sync."""

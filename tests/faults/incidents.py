@@ -10,7 +10,6 @@ import psutil
 from tests.faults import excuses
 from tests.faults.outages import kill_server, pause_server, paused
 from tests.faults.promises import DISK_FULL, BrokenPromise
-from tests.support.servers import write_rows
 
 
 def partition(trial, seconds):
@@ -64,7 +63,7 @@ def released_client(trial, _):
 def full_disk(trial, seconds):
     """New data fails and says why, other changes go on, and the mirror catches up afterwards."""
     cluster, operator = trial.cluster, trial.operator
-    swap = {"sources": {"b": {"path": write_rows(cluster.folder, "z-", 9)}}}
+    swap = {"sources": {"b": cluster.corpus.source("z-")}}
     trial.excuses.allowed = excuses.ON_A_FULL_DISK
     _limit_file_size(cluster, 0)
     receipt = operator.send(swap | {"note": operator.new_note()})

@@ -1,17 +1,17 @@
 """The promises, checked against what was trained on and what was acknowledged.
 
-The replay comes from the servers under test, so it cannot be the only witness. The mixture and the
-epochs are also checked against the requests alone.
+The replay comes from the servers under test, so it cannot be the only witness. The shapes, the
+mixture and the epochs are also checked against the requests alone.
 """
 
 import errno
 import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import pairwise
-from string import digits
+from itertools import chain, pairwise
 
-from tests.faults.cluster import SIZES, SOURCES
+from tests.faults.corpus import BATCH_SIZE, SEQ_LEN, SIZES, SOURCES, file_of, items_in
+from tests.support.model import Passes
 
 _MOST_DEBT = 3
 DISK_FULL = os.strerror(errno.EFBIG)
@@ -58,21 +58,37 @@ def check_deterministic(trained, replayed):
             raise BrokenPromise("Deterministic", f"step {step} was {rows}, and replays as {again}.")
 
 
-def check_exact_mixture(trained, receipts, log):
-    """From each change to the next, the rows come from the data and in the shares asked for."""
+def requests_by_step(receipts, log):
+    """Return the requests that are in force, as they were sent."""
     requests, by_step = {receipt.id: receipt.request for receipt in receipts}, defaultdict(list)
     for entry in log:
         if entry["state"] == "scheduled":
             by_step[entry["step"]].append(requests[entry["id"]])
-    weights, datasets = dict.fromkeys(SOURCES, 1), dict(SOURCES)
-    for start, stop in pairwise(sorted({0, *by_step, len(trained)})):
-        for request in by_step[start]:
+    return dict(by_step)
+
+
+def check_atomic_change(trained, requests):
+    """Each step has the shape that was last asked for."""
+    shape = {"batch_size": BATCH_SIZE, "seq_len": SEQ_LEN}
+    for step, rows in enumerate(trained):
+        for request in requests.get(step, ()):
+            shape = {key: request.get(key, value) for key, value in shape.items()}
+        lengths = {len(row) for row in rows if not isinstance(row, str)}
+        if len(rows) != shape["batch_size"] or lengths - {shape["seq_len"]}:
+            evidence = f"step {step} had {len(rows)} rows of {lengths or 'records'}, under {shape}."
+            raise BrokenPromise("Atomic change", evidence)
+
+
+def check_exact_mixture(trained, requests):
+    """From each change to the next, the rows come from the data and in the shares asked for."""
+    weights, files = dict.fromkeys(SOURCES, 1), dict(SOURCES)
+    for start, stop in pairwise(sorted({0, *requests, len(trained)})):
+        for request in requests.get(start, ()):
             weights |= request.get("weights", {})
-            for name, source in request.get("sources", {}).items():
-                datasets[name] = source["path"].removesuffix(".jsonl")
-        drawn = Counter(_dataset(row) for rows in trained[start:stop] for row in rows)
+            files |= {name: source["path"] for name, source in request.get("sources", {}).items()}
+        drawn = Counter(_dataset(items_in(row)[0]) for rows in trained[start:stop] for row in rows)
         scale = drawn.total() / sum(weights.values())
-        due = {datasets[name]: weight * scale for name, weight in weights.items() if weight}
+        due = {_dataset(files[name]): weight * scale for name, weight in weights.items() if weight}
         evidence = f"steps {start} to {stop - 1} drew {dict(drawn)} in place of {due}."
         if drawn.keys() - due.keys():
             raise BrokenPromise("Atomic change", evidence)
@@ -81,19 +97,34 @@ def check_exact_mixture(trained, receipts, log):
             raise BrokenPromise("Exact mixture", evidence)
 
 
-def check_once_per_epoch(trained):
-    """After each step, no sample has come twice more than another of its dataset."""
-    counts = {name: {f"{name}{n}": 0 for n in range(size)} for name, size in SIZES.items()}
+def check_once_per_epoch(trained, requests, corpus):
+    """The plain model accepts each step, with what has been appended and excluded by then."""
+    models = {_dataset(file): Passes(corpus.items(file)) for file in SIZES}
     for step, rows in enumerate(trained):
-        for row in rows:
-            counts[_dataset(row)][row] += 1
-        for seen in counts.values():
-            if max(seen.values()) - min(seen.values()) > 1:
-                ends = {
-                    row: seen[row] for row in (min(seen, key=seen.get), max(seen, key=seen.get))
-                }
-                raise BrokenPromise("Once per epoch", f"by step {step}, the counts were {ends}.")
+        for request in requests.get(step, ()):
+            for place in chain(*request.get("exclude", {}).values()):
+                file = file_of(place["file"])
+                models[_dataset(file)].exclude(corpus.items(file, [place["row"]]))
+            for path in request.get("append", {}).values():
+                models[_dataset(path)].append(corpus.items(file_of(path)))
+        items = [item for row in rows for item in items_in(row)]
+        for dataset, model in models.items():
+            _serve(model, [item for item in items if _dataset(item) == dataset], step)
 
 
-def _dataset(row):
-    return row.rstrip(digits)
+def _serve(model, items, step):
+    if strays := [item for item in items if item not in model.times]:
+        why = "excluded" if strays[0] in model.excluded else "not yet appended"
+        raise BrokenPromise("Atomic change", f"step {step} had {strays[0]}, which was {why}.")
+    try:
+        model.serve(items)
+    except AssertionError as error:
+        times = model.times
+        ends = {
+            item: times[item] for item in (min(times, key=times.get), max(times, key=times.get))
+        }
+        raise BrokenPromise("Once per epoch", f"by step {step}, {error}: {ends}.") from None
+
+
+def _dataset(item_or_file):
+    return item_or_file[0]

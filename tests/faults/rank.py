@@ -4,6 +4,7 @@ import json
 import sys
 
 from feedline import FeedlineError, Loader
+from tests.faults.corpus import rows_of
 
 
 def obey(loader, verb, argument):
@@ -14,7 +15,7 @@ def obey(loader, verb, argument):
     if verb == "change":
         answer = loader.change(**argument)
         return {"id": answer["id"], "step": answer["step"]}
-    rows = next(loader)["id"]
+    rows = rows_of(next(loader))
     return {"rows": rows, "step": loader.last.step, "state": loader.state_dict()}
 
 

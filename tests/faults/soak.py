@@ -14,7 +14,7 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from tests.faults.cluster import Setup
+from tests.faults.cluster import JOBS, Setup
 from tests.faults.forks import ROOT
 from tests.faults.promises import BrokenPromise
 from tests.faults.release import RELEASE, has_release
@@ -22,6 +22,7 @@ from tests.faults.trial import FAULTS, faults_for, run_trial
 
 _REPLICAS = "plain", "grouped", "released"
 _IN_TURN = ("plain", "grouped") * 3 + ("grouped", "released")
+_JOBS_IN_TURN = "pack", "rows", "fixed"
 
 
 def _parse():
@@ -39,24 +40,43 @@ def _parse():
         help="grouped stores runs as large ones are; released puts a replica of the last release "
         "beside a current one. Default: by the seed",
     )
+    add(
+        "--job",
+        choices=JOBS,
+        help="pack changes its batch size and seq_len, rows its batch size, and fixed neither, so "
+        "only that meets the last release. Default: by the seed",
+    )
     add("--tree", type=Path, default=ROOT, help="another checkout, to run the servers from")
     options = parser.parse_args()
     options.tree = options.tree.resolve()
     if not (options.tree / "server" / "feedline_server").is_dir():
         parser.error(f"--tree: {options.tree} is no checkout of Feedline.")
+    if _needs_release(options) and options.job not in (None, "fixed"):
+        parser.error("the last release cannot follow a new shape. Use --job fixed.")
     if not has_release():
         lack = f"git or the commit {RELEASE} is missing"
-        if options.replicas == "released" or "released_client" in (options.only or ()):
+        if _needs_release(options):
             parser.error(f"{lack}, so the release cannot be run.")
         print(f"WARNING: {lack}, so released clients and replicas are LEFT OUT.")
     return options
+
+
+def _needs_release(options):
+    return options.replicas == "released" or "released_client" in (options.only or ())
+
+
+def _job(options, replicas, seed):
+    if replicas == "released" or _needs_release(options):
+        return "fixed"
+    return options.job or _JOBS_IN_TURN[seed % len(_JOBS_IN_TURN)]
 
 
 def _replicas(options, seed):
     if options.replicas or options.tree != ROOT:
         return options.replicas or "plain"
     turn = _IN_TURN[seed % len(_IN_TURN)]
-    return "plain" if turn == "released" and (options.only or not has_release()) else turn
+    fits = has_release() and not options.only and options.job in (None, "fixed")
+    return "plain" if turn == "released" and not fits else turn
 
 
 def _trial(options, deadline, index):
@@ -65,12 +85,14 @@ def _trial(options, deadline, index):
     logging.getLogger("feedline").setLevel(logging.ERROR)  # A replay repeats every warning.
     seed, count = options.seed + index, len(range(index, options.faults, options.seeds))
     replicas = _replicas(options, seed)
-    setup = Setup(options.tree, replicas == "grouped", replicas == "released")
+    job = _job(options, replicas, seed)
+    setup = Setup(options.tree, replicas == "grouped", replicas == "released", job)
     kinds = options.only or faults_for(setup)
     folder, started = Path(tempfile.mkdtemp(prefix="feedline-faults-")), time.monotonic()
 
     def tell(news):
-        print(f"{time.monotonic() - started:4.0f} s, seed {seed} ({replicas}): {news}", flush=True)
+        seconds = time.monotonic() - started
+        print(f"{seconds:4.0f} s, seed {seed} ({replicas}, {job}): {news}", flush=True)
 
     try:
         totals = run_trial(folder, setup, kinds, count, seed, deadline=deadline, tell=tell)
@@ -81,6 +103,7 @@ def _trial(options, deadline, index):
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
     shutil.rmtree(folder)
+    tell(f"All promises held: {dict(totals)}")
     return totals
 
 
@@ -94,7 +117,8 @@ def main():
     summary = (
         f"{totals['faults']:,} faults, {totals['changes']:,} changes, {totals['launches']:,} "
         f"launches and {totals['steps']:,} steps, with {totals['errors']:,} errors that named "
-        f"their cause and {totals['restores']:,} restores, in {time.monotonic() - started:.0f} s."
+        f"their cause and {totals['restores']:,} restores, in {time.monotonic() - started:.0f} s. "
+        f"Of the changes, {', '.join(f'{totals[key]:,} had {key}' for key in JOBS['pack'])}."
     )
     if failed := [options.seed + index for index, result in enumerate(results) if result is None]:
         sys.exit(f"FAILED with the seeds {failed}. The others held over {summary}")

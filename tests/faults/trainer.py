@@ -7,7 +7,7 @@ import threading
 import time
 from contextlib import nullcontext, suppress
 
-from tests.faults.cluster import JOB, random_change
+from tests.faults.cluster import JOB
 from tests.faults.excuses import LOST_CHANGES
 from tests.faults.promises import BrokenPromise, Receipt
 
@@ -112,8 +112,8 @@ class Trainer:
         step = len(self.trained)
         # Seeded by the step, so that a resumed run makes the same calls.
         script = random.Random(f"step {step} of {self._seed}")
-        if script.random() < 0.01:
-            request = random_change(script, f"trainer {step}")
+        if script.random() < (0.01 if self._cluster.setup.job == "fixed" else 0.03):
+            request = self._cluster.random_change(script, 2 * step + 1, f"trainer {step}")
             for answer in self._all("change", request, "Atomic change"):
                 if answer["step"] != step:
                     raise BrokenPromise("Atomic change", f"{request} was answered {answer}.")

@@ -12,13 +12,13 @@ from contextlib import ExitStack, contextmanager
 
 from tests.faults import promises
 from tests.faults.changes import Operator
-from tests.faults.cluster import JOB, PATIENCE, Cluster, random_weights
+from tests.faults.cluster import PATIENCE, Cluster
+from tests.faults.corpus import random_weights
 from tests.faults.excuses import Excuses
 from tests.faults.incidents import INCIDENTS, released_client
 from tests.faults.outages import OUTAGES, kill_redis, pause_redis
 from tests.faults.release import has_release
 from tests.faults.trainer import Trainer
-from tests.support.servers import replay
 
 FAULTS = {fault.__name__: fault for fault in (*OUTAGES, *INCIDENTS)}
 _STEPS_BETWEEN = 12
@@ -27,7 +27,8 @@ _STEPS_BETWEEN = 12
 def faults_for(setup):
     """Name the faults that can be dealt. A released replica meets only those that it survives."""
     faults = (*OUTAGES, released_client) if setup.released_replica else FAULTS.values()
-    return [fault.__name__ for fault in faults if fault is not released_client or has_release()]
+    mixes = setup.job == "fixed" and has_release()
+    return [fault.__name__ for fault in faults if fault is not released_client or mixes]
 
 
 def run_trial(folder, setup, kinds, count, seed, longest_outage=7.0, deadline=math.inf, tell=print):
@@ -42,7 +43,9 @@ def run_trial(folder, setup, kinds, count, seed, longest_outage=7.0, deadline=ma
             last = max((entry["step"] or 0 for entry in trial.settled_log()), default=0)
             trial.train_past(last, "where the last change lands")
         log, trainer = trial.check(), trial.trainer
+    requests = {each.id: each.request for each in trainer.receipts + trial.operator.receipts}
     return Counter(
+        (key for entry in log if entry["state"] == "scheduled" for key in requests[entry["id"]]),
         faults=dealt,
         changes=len(log),
         launches=trainer.launches,
@@ -108,9 +111,11 @@ class Trial:
         receipts = self.trainer.receipts + self.operator.receipts
         promises.check_durable_change(receipts, log)
         for replica in self.cluster.replicas:
-            promises.check_deterministic(trained, replay(replica.address, JOB, len(trained)))
-        promises.check_exact_mixture(trained, receipts, log)
-        promises.check_once_per_epoch(trained)
+            promises.check_deterministic(trained, self.cluster.replay(replica, len(trained)))
+        requests = promises.requests_by_step(receipts, log)
+        promises.check_atomic_change(trained, requests)
+        promises.check_exact_mixture(trained, requests)
+        promises.check_once_per_epoch(trained, requests, self.cluster.corpus)
         if self.cluster.setup.grouped and len(self.trainer.ranks) > 1:
             assert self.cluster.get("/export")["state"]["run"]["grouped"]
         return log
