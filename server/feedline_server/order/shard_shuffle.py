@@ -94,10 +94,11 @@ class _Stage:
 
     @cached_property
     def rest(self) -> _Pass:
-        key = self._key
-        if key is not None and self.start:  # Under the same key, old shards would stay last.
-            key = derive_key("rest", key, self.start)
-        shards = np.sort(self.unread)[_visits(key, len(self.unread), self.epoch)]
+        if self._key is None or not self.start:
+            shards = np.sort(self.unread)[_visits(self._key, len(self.unread), self.epoch)]
+        else:  # Each of a thousand appends does this, and sorting is quicker than `permute`.
+            key = np.array([derive_key("rest", self._key, self.start)], np.uint64)
+            shards = self.unread[np.argsort(scramble(key, self.unread))]
         return _Pass(self.epoch, self.start, shards, self._window, self.sizes)
 
     def pass_at(self, draw: int) -> _Pass:
