@@ -144,6 +144,17 @@ class MixtureSpec:
     sources: dict[str, Source]
     weights: dict[str, float]
     ramp: Ramp | None = None
+    left_streams: dict[str, Source] = field(default_factory=dict)
+    """By key, the streamed sources that have left, if they had grown or been revised."""
+
+    def resumed(self, source: Source) -> Source:
+        """Return a streamed source with the partitions and revisions that it had when it left.
+
+        What was appended stays, because a window that has begun holds it mixed with the rest.
+        """
+        left = self.left_streams.get(source.key)
+        grown, revisions = (left.grown, left.revisions) if left else ((), ())
+        return replace(source, grown=grown, revisions=revisions)
 
     def weights_at(self, step: int) -> dict[str, float]:
         """Return the weights in force at a step."""
@@ -181,18 +192,28 @@ class MixtureSpec:
         """Return the mixture with a change's sources and weights. A ramp stops where it is."""
         if not (change.weights or change.added or change.swapped or change.removed):
             return self
-        sources = {name: kept for name, kept in self.sources.items() if name not in change.removed}
-        sources |= {source.name: source for source in change.swapped if source.name in sources}
-        sources |= {source.name: source for source in change.added}
+        mixture = self._with_sources(change)
+        sources = mixture.sources
         if change.keeps_ramp:
-            return MixtureSpec(sources, {n: self.weights.get(n, 0.0) for n in sources}, self.ramp)
+            return replace(mixture, weights={n: self.weights.get(n, 0.0) for n in sources})
         current = self.weights_at(change.step)
         before = {name: current.get(name, 0.0) for name in sources}
         after = {name: change.weights.get(name, weight) for name, weight in before.items()}
         total = math.fsum(before.values())
         if not (change.ramp_steps and total):
-            return MixtureSpec(sources, after)
+            return replace(mixture, weights=after, ramp=None)
         # On one scale, a straight line between the weights is one between the shares.
         scale = math.fsum(after.values())
         origin = {name: weight / total * scale for name, weight in before.items()}
-        return MixtureSpec(sources, after, Ramp(change.step, change.ramp_steps, origin))
+        return replace(mixture, weights=after, ramp=Ramp(change.step, change.ramp_steps, origin))
+
+    def _with_sources(self, change: Change) -> "MixtureSpec":
+        sources = {name: kept for name, kept in self.sources.items() if name not in change.removed}
+        arriving = [*(source for source in change.swapped if source.name in sources), *change.added]
+        leaving = map(self.sources.get, (*change.removed, *(source.name for source in arriving)))
+        left = self.left_streams | {
+            s.key: s for s in leaving if s and s.is_streamed and (s.grown or s.revisions)
+        }
+        for new in arriving:
+            sources[new.name] = replace(new, grown=left[new.key].grown) if new.key in left else new
+        return replace(self, sources=sources, left_streams=left)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from feedline_server.order.mixture_spec import MixtureSpec, Source
+from feedline_server.order.mixture_spec import MixtureSpec
 
 
 @dataclass(frozen=True)
@@ -60,5 +60,3 @@ class SamplerState:
     """By family, the digests of the changes that have excluded some of its records."""
     positions: dict[str, list[SourcePosition]] = field(default_factory=dict)
     """By source key. A source that has been left as it came has none."""
-    streams: dict[str, Source] = field(default_factory=dict)
-    """By source key, the streamed sources with revisions, as they were when they last left."""

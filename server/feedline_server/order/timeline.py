@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 from feedline_server.order.catalog import OrderConfig
 from feedline_server.order.draws.source_order import drop_appended, reposition
-from feedline_server.order.draws.streamed import note_appends, resume_streams, set_streams_aside
+from feedline_server.order.draws.streamed import note_appends, resume_streams
 from feedline_server.order.mixture_spec import Change, MixtureSpec
 from feedline_server.order.phase import Phase
 from feedline_server.order.sampler_state import SamplerState
@@ -157,10 +157,8 @@ class Timeline:
     def _apply(self, state: SamplerState, change: Change) -> SamplerState:
         exclusions = {f: (*state.exclusions.get(f, ()), change.digest) for f in change.excluded}
         arriving = [source.name for source in (*change.swapped, *change.added)]
-        if leaving := [*change.removed, *arriving]:
-            state = set_streams_aside(drop_appended(self.config, state, leaving), leaving)
         state = replace(
-            state,
+            drop_appended(self.config, state, [*change.removed, *arriving]),
             roster=state.roster.rearranged(change),
             batch_size=change.batch_size or state.batch_size,
             seq_len=change.seq_len or state.seq_len,

@@ -52,6 +52,7 @@ def test_a_swap_back_goes_on_with_what_was_appended(service):
         {"step": 1, "append": {"w": more["path"]}},
         {"step": 5, "sources": {"w": {"path": service.rows("a", 40)}}},
         {"step": 7, "sources": {"w": web}},
+        {"step": 8, "append": {"w": f"{more['path']}/000.jsonl"}},
     ]
     batches = replay(service.address, service.job(sources={"w": web}, schedule=later), 14)
     assert sorted(drawn(batches, "w")) == sorted(ids + new)

@@ -16,7 +16,6 @@ from feedline_server.jobs.batches.splits import Split
 from feedline_server.jobs.state.job import Job
 from feedline_server.jobs.state.plan import Plan
 from feedline_server.order import FOREVER, Draws, Phase, ShardShuffle, Source, Window
-from feedline_server.order.draws.streamed import past_of
 from feedline_server.order.shuffle import Ints
 
 
@@ -131,7 +130,7 @@ def _needed(plan: Plan, phase: Phase, step: int) -> Iterator[tuple[Source, int, 
     present = {source.key: source for source in phase.sources}
     for listed in plan.streamed:
         if listed.max_epochs and (drawn := sum(after.get(listed.key, ()))):
-            source = present.get(listed.key) or past_of(phase.state, listed)
+            source = present.get(listed.key) or phase.state.roster.resumed(listed)
             source = replace(source, max_epochs=listed.max_epochs)
             if not (window := plan.windows(source).at(drawn)).draws:
                 yield source, -1, window

@@ -11,32 +11,14 @@ from feedline_server.order.sampler_state import SamplerState
 from feedline_server.order.shard_shuffle import Revision
 
 
-def set_streams_aside(state: SamplerState, names: Iterable[str]) -> SamplerState:
-    """Keep those of some leaving sources whose past a swap back has to know."""
-    leaving = {source.key: source for source in _streamed(state, names) if source.revisions}
-    return replace(state, streams=state.streams | leaving)
-
-
 def resume_streams(state: SamplerState, names: Iterable[str]) -> SamplerState:
-    """Let some arriving sources go on where they were.
-
-    What was appended stays, because a window that has begun holds it mixed with the rest.
-    """
-    arriving = [(past_of(state, source), source.window) for source in _streamed(state, names)]
-    return _revised(state, arriving)
+    """Let some arriving sources go on where they were, with the window that they now have."""
+    return _revised(state, [(state.roster.resumed(s), s.window) for s in _streamed(state, names)])
 
 
 def note_appends(state: SamplerState, names: Iterable[str]) -> SamplerState:
     """Record that some sources have just gained a partition."""
     return _revised(state, [(source, source.window) for source in _streamed(state, names)])
-
-
-def past_of(state: SamplerState, source: Source) -> Source:
-    """Return a streamed source as it was when it last left the mixture, but for its limit."""
-    left = state.streams.get(source.key)
-    return replace(
-        source, grown=left.grown if left else (), revisions=left.revisions if left else ()
-    )
 
 
 def _streamed(state: SamplerState, names: Iterable[str]) -> Iterator[Source]:
