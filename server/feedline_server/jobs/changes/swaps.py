@@ -62,7 +62,7 @@ def swap_warnings(members: Mapping[str, MixtureSource], at: JobAtStep) -> Iterat
                 "over, so records that have been trained on come again. To add files use `append`, "
                 "and to take records out use `exclude`: both go on where the source was.",
             )
-        if any(source.grown for key, source in old.items() if key in new):
+        if any(s.grown and not s.is_streamed for key, s in old.items() if key in new):
             yield about_source(
                 family,
                 "the swap leaves it only the files that it began with, and drops those that were "

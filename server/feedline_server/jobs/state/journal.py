@@ -226,7 +226,10 @@ def encode_event(event: Event) -> str:
     """Return an event as it is stored."""
     if isinstance(event, ChangeEvent):
         renames = any(member.first_name for member in event.members.values())
-        if event.keeps_ramp or renames or not knows_change(event.request):
+        windows = any(
+            m.pin.stream and "window" in m.pin.stream.spec for m in event.members.values()
+        )
+        if event.keeps_ramp or renames or windows or not knows_change(event.request):
             event = event.revised(event="change.2")
         if event.asked and event.state == "preparing":
             event = event.revised(state="cancelled", queued=True)

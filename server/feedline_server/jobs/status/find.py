@@ -89,7 +89,8 @@ class _Search:
             raise NotFound(f"The job has no source {name!r}. {suggest(name, plan.catalog.names)}")
         files = [each for manifest in manifests.values() for each in manifest.files]
         contents = {c for f in files if f.path == file for c in (f.hash, f.shard) if c}
-        if not contents and any(manifest.stream for manifest in manifests.values()):
+        streamed = {f.name for m in manifests.values() if m.stream for f in m.stream.files}
+        if file in streamed or (streamed and not contents):
             raise Invalid(
                 f"The source {name!r} is streamed, so its files are not at hand to be searched. "
                 "Look at single steps instead."

@@ -71,8 +71,11 @@ def size_and_epochs(
     plan: Plan, phase: Phase, source: Source, draws: Sequence[int]
 ) -> tuple[int | None, float | None]:
     """Return the rows in a pass through a source, and the passes that its draws have made."""
-    if source.is_streamed or not (source.key in phase.state.positions or phase.config.seq_len):
-        size = plan.windows(source).total if source.is_streamed else sum(source.sizes)
+    if source.is_streamed:
+        windows = plan.windows(source)
+        return windows.total, windows.epochs_by(sum(draws))
+    if not (source.key in phase.state.positions or phase.config.seq_len):
+        size = sum(source.sizes)
         return size, sum(draws) / size if size else None
     orders = [phase.order_of(source, bucket) for bucket in range(len(draws))]
     size = sum(order.size for order in orders)
