@@ -45,7 +45,7 @@ def draw_limit(revisions: Sequence[Revision], totals: Sequence[int], max_epochs:
         passes, place = divmod(revision.draw - start, size)
         passes -= passes > 0 and revision.has_run_out(epoch + passes, place)
         epoch, start, size = epoch + passes, start + passes * size, sizes[revision.partitions]
-    return start + int(max(Fraction(str(max_epochs)) - epoch, 0) * size)
+    return start + max(int((Fraction(str(max_epochs)) - epoch) * size), 0)
 
 
 class Window(NamedTuple):
