@@ -147,7 +147,7 @@ def check_find(service, job, steps):
         ]
         coming = found["next"] and (found["next"]["step"], found["next"]["row"])
         later = [place for place in seen if place[0] >= STEPS]
-        assert coming == later[0] if later else not coming or coming[0] >= len(steps)
+        assert ([coming] if coming and coming[0] < len(steps) else []) == later[:1]
 
 
 def check_full_step(service, job, rows):

@@ -104,7 +104,8 @@ def _exchange(rows: Rows, is_free: np.ndarray, width: int, key: int) -> Ints:
     """
     count, lengths = len(rows.counts), rows.segments["length"] * is_free.astype(np.int64)
     homes, room = np.repeat(np.arange(count), rows.counts), width - rows.totals("length")
-    for turn in range(_WORK // (len(homes) + _WORK_PER_ROUND)):
+    # A tiny source has many epochs, so its rounds must cost no more than its rows.
+    for turn in range(min(_WORK // (len(homes) + _WORK_PER_ROUND), 4 + len(homes) // 2)):
         if turn % 64 == 0:
             noise = _noise(key, turn, len(homes))
         offered = np.flatnonzero((noise >> turn % 64) & is_free)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from typing import cast
 
@@ -20,7 +19,7 @@ from feedline_server.order.arrays import groups
 
 BLOCK_ROWS = 16_384
 _FIRST_ROWS = 256
-_SLOW_PLAN = 0.1
+_PLANNING_SECONDS = 0.1
 _MOST_GLOBAL_ROWS = 1 << 17
 """Over all ranks: a replica keeps a block for each of thousands, and the tables that they share."""
 
@@ -34,17 +33,12 @@ class BlockSize:
     """
 
     def __init__(self) -> None:
-        self._rows = _FIRST_ROWS
+        self.rows = _FIRST_ROWS
 
-    @contextmanager
-    def measured(self) -> Iterator[int]:
-        """Give the rows for a block that is planned inside this context."""
-        started = time.thread_time()
-        yield self._rows
-        is_quick = time.thread_time() - started < _SLOW_PLAN
-        self._rows = (
-            min(self._rows * 4, BLOCK_ROWS) if is_quick else max(self._rows // 2, _FIRST_ROWS)
-        )
+    def adapt(self, block: "Block", started: float) -> None:
+        """Learn from a block whose planning began at a `time.thread_time()`."""
+        rate = len(block.draws.source) / max(time.thread_time() - started, 1e-6)
+        self.rows = max(_FIRST_ROWS, min(int(rate * _PLANNING_SECONDS), 4 * self.rows, BLOCK_ROWS))
 
 
 class Block:

@@ -1,5 +1,6 @@
 """Building a frame: one rank's rows of several steps."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -116,12 +117,11 @@ class FrameBuilder:
                 None,
             )
             place = step, self._rank, self._world_size
-            with self._block_size.measured() as rows:
-                block = Block.starting(split, shard_resolver, *place, most_rows=rows)
-                if split.batch_schema.mode.has_tokens and not set(TOKEN_FIELDS).isdisjoint(
-                    self._stored(split)
-                ):
-                    self._gatherer = TokenGatherer(block, self._stored(split))
+            started, stored = time.thread_time(), self._stored(split)
+            block = Block.starting(split, shard_resolver, *place, most_rows=self._block_size.rows)
+            if split.batch_schema.mode.has_tokens and not set(TOKEN_FIELDS).isdisjoint(stored):
+                self._gatherer = TokenGatherer(block, stored)
+            self._block_size.adapt(block, started)
             self._block = block
         return self._block
 

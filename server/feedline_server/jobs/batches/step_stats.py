@@ -1,6 +1,7 @@
 """What a rank needs to know of the other ranks' rows, worked out once for all of them."""
 
 import threading
+import time
 from collections import deque
 
 import numpy as np
@@ -52,7 +53,8 @@ class GlobalStepStats:
             for known in reversed(self._known):
                 if step in known[0]:
                     return known
-            with self._block_size.measured() as rows:
-                block = Block.starting(split, self.shard_resolver, step, most_rows=rows)
-                self._known.append((block.steps, block.step_stats))
+            started, rows = time.thread_time(), self._block_size.rows
+            block = Block.starting(split, self.shard_resolver, step, most_rows=rows)
+            self._known.append((block.steps, block.step_stats))
+            self._block_size.adapt(block, started)
             return self._known[-1]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 from pydantic import BaseModel
@@ -62,11 +62,7 @@ def find(snapshot: JobSnapshot, source: str, file: str, row: int) -> FindReport:
         found = (islice(search.places(each, backward=True), MOST_PLACES + 1) for each in past.pop())
         served[:0] = sorted((place for places in found for place in places), key=_order)
     coming = (
-        min(
-            filter(None, (next(search.places(each), None) for each in stretches)),
-            key=_order,
-            default=None,
-        )
+        min((place for each in stretches for place in search.first(each)), key=_order, default=None)
         for stretches in search.by_phase(range(cursor, end))
     )
     return FindReport(
@@ -143,6 +139,11 @@ class _Search:
                 if draw in stretch.draws:
                     step, row = stretch.phase.place_of(stretch.member, stretch.bucket, draw)
                     yield Place(step=step, row=row, epoch=epoch)
+
+    def first(self, stretch: _Stretch) -> list[Place]:
+        """Return the record's places in the first step of a stretch that has any."""
+        steps = groupby(self.places(stretch), lambda place: place.step)
+        return next((list(places) for _, places in steps), [])
 
     def _find_draws(self, order: SourceOrder, epoch: int) -> list[int]:
         name, catalog = order.source.name, self._plan.catalog
