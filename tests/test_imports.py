@@ -49,7 +49,7 @@ LAYERS = {
     "api": {*BELOW_JOBS, *JOBS},
     **{part: {"api", *BELOW_JOBS, *JOBS, *TOP} for part in TOP},
 }
-SERVER_PARTS = {part: SHARED | below for part, below in LAYERS.items()} | {"order": set()}
+SERVER_PARTS = {part: SHARED | below for part, below in LAYERS.items()} | {"order": {"util"}}
 
 SINGLE = {"errors", "frames", "outlook", "v1", "_checkpoint", "_checks", "_credentials"}
 WIRE = {"v1", "_wire", "_malloc"}
@@ -142,7 +142,9 @@ def test_order_is_pure():
     assert not [
         (module, name)
         for module, name in imports(SERVER, "order")
-        if library(name) not in {*PURE, "feedline_server"} or name.startswith("numpy.random")
+        if library(name) not in {*PURE, "feedline_server"}
+        or name.startswith("numpy.random")
+        or (".util." in name and ".util.arrays." not in name)
     ]
 
 

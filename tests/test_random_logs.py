@@ -11,6 +11,7 @@ from itertools import count
 
 import pytest
 
+from feedline import Control
 from tests.support import wait_until
 from tests.support.model import Passes
 from tests.support.service import Service
@@ -171,4 +172,8 @@ def test_every_token_comes_once_in_an_epoch(service, mode, seed):
         alone.seek(STEPS)
         steps += [rows_in(next(alone)) for _ in range(STEPS)]
     check_find(service, job, steps)
+    control = Control(service.url)
+    control.restore(control.export(job.name), name=f"{job.name}-copy")
+    with service.loader(f"{job.name}-copy") as copy:
+        assert rows_in(next(copy)) == steps[STEPS]
     check_full_step(service, job, steps[STEPS])

@@ -35,7 +35,7 @@ class Data:
     def pieces(self, _, partition):
         lengths = self.lengths[partition]
         blocks = np.add.reduceat(lengths, np.arange(0, len(lengths), token_stream.BLOCK))
-        return SimpleNamespace(piece_lengths=lengths, block_tokens=blocks)
+        return SimpleNamespace(pieces=lengths.view([("length", "<i8")]), block_tokens=blocks)
 
     def emptied(self, _, partitions, exclusions, binning=None):
         gone = [set().union(*(self.gone[each][p] for each in exclusions)) for p in partitions]

@@ -82,7 +82,7 @@ def job_routes(operations: Operations) -> APIRouter:
         """Delete a job. Its data stays in the cache."""
         operations.delete(job)
 
-    @router.get("/{job}/steps/{step}")
+    @router.get("/{job}/steps/{step}", response_model_exclude_none=True)
     def inspect_step(
         job: Job,
         step: Annotated[int, Path(ge=0)],

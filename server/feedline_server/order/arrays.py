@@ -12,11 +12,6 @@ NONE: Ints = np.empty(0, np.int64)
 _T = TypeVar("_T")
 
 
-def spread(firsts: Ints, counts: Ints) -> Ints:
-    """Return `range(first, first + count)` for each pair, end to end."""
-    return np.arange(counts.sum()) + np.repeat(firsts - np.cumsum(counts) + counts, counts)
-
-
 def runs(numbers: Ints) -> Iterator[tuple[int, slice]]:
     """Yield each run of equal numbers."""
     starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()

@@ -109,7 +109,7 @@ def test_each_key_bins_every_segment_once_beside_others(bench, monkeypatch, smal
 @pytest.mark.parametrize(
     ("small", "expected"),
     [
-        (1 << 16, ([9, 7, 11, 3, 8, 6, 1, 2, 0, 10, 5, 4], [3, 4, 5])),
+        (1 << 16, ([2, 6, 11, 3, 7, 5, 8, 9, 0, 10, 1, 4], [3, 3, 6])),
         (0, ([3, 11, 5, 7, 2, 6, 10, 1, 9, 4, 0, 8], [3, 3, 6])),
     ],
 )

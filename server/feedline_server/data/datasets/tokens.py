@@ -135,10 +135,6 @@ class TokenDataset(ABC):
         records: Ints = rows.segments["record"][rows.bounds[:-1]]
         return records
 
-    def load(self, samples: Ints) -> None:
-        """Bring these samples into memory."""
-        self.load_segments(self.rows(samples).segments)
-
     def load_segments(self, segments: Segments) -> None:
         """Bring these segments into memory. `take` waits for the disk without holding the GIL."""
         order = np.argsort(segments["file"])
@@ -159,14 +155,41 @@ class TokenDataset(ABC):
 
     def preview(self, sample: int) -> str:
         """The start of a sample's text, and its target or label."""
-        return self.preview_of(self.rows(np.array([sample])).segments)
+        segments = self.rows(np.array([sample])).segments
+        return preview_of([(self, segments[at : at + 1]) for at in range(len(segments))])
 
-    def preview_of(self, segments: Segments) -> str:
-        """The same, of a row that has these segments."""
-        start, before = segments.copy(), np.cumsum(segments["length"]) - segments["length"]
-        start["length"] = np.clip(PREVIEW_CHARACTERS + 1 - before, 0, segments["length"])
-        text = shorten(decode(self._home, self._batch_schema.tokenizer_key, self.ids(start)))
+    def decode(self, ids: Sequence[int]) -> str:
+        """Return the text of some ids."""
+        return decode(self._home, self._batch_schema.tokenizer_key, ids)
+
+    def text_of(self, segment: Segments) -> tuple[str, list[tuple[int, int]]]:
+        """Return one segment's text, and the start and stop of each labelled part of that."""
+        ((file, start, length),), ids = (
+            segment[["file", "start", "length"]].tolist(),
+            self.ids(segment),
+        )
+        mask = self.mask_view(file)
+        labelled = np.ones(length, bool) if mask is None else np.array(mask[start:][:length], bool)
+        labelled[0] = False
+        edges = np.flatnonzero(np.diff(labelled, prepend=False, append=False)).tolist()
+        places = [len(self.decode(ids[:edge])) for edge in edges]
+        return self.decode(ids), list(zip(places[::2], places[1::2], strict=True))
+
+    def answer_of(self, segment: Segments) -> str | None:
+        """Return the `target` or `label` of one segment's record, if it has any."""
         if not (names := [n for n in self._batch_schema.required if n in (TARGET, LABEL)]):
-            return text
-        record = self._records.take(segments["record"][:1], names).to_pylist()[0]
-        return f"{text} → {shorten(answer_text(self._home, self._batch_schema, record))}"
+            return None
+        record = self._records.take(segment["record"], names).to_pylist()[0]
+        return answer_text(self._home, self._batch_schema, record)
+
+
+def preview_of(row: Sequence[tuple[TokenDataset, Segments]]) -> str:
+    """Return the start of a row's text and its target or label, given each of its segments."""
+    ids: list[int] = []
+    for data, segment in row:
+        start = segment.copy()
+        start["length"] = np.minimum(start["length"], PREVIEW_CHARACTERS + 1 - len(ids))
+        ids += data.ids(start)
+    first, segment = row[0]
+    text, answer = shorten(first.decode(ids)), first.answer_of(segment)
+    return text if answer is None else f"{text} → {shorten(answer)}"

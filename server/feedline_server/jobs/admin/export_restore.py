@@ -153,8 +153,9 @@ def _try_manifest(plan: Plan, manifest: SourceManifest) -> None:
     if manifest.samples:
         with suppress(DataError):  # The cache may be filled after the job is restored.
             samples = open_dataset(plan.cache, plan.batch_schema, manifest)
-            samples.records(manifest.samples - 1)
-            samples.preview(manifest.samples - 1)
+            last = 0 if plan.batch_schema.shaping.piece_limit else manifest.samples - 1
+            samples.records(last)
+            samples.preview(last)
 
 
 def _export(entries: list[str], state: str) -> Export:

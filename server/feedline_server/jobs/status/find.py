@@ -14,7 +14,7 @@ from feedline_server.jobs.state.plan import Plan
 from feedline_server.order import Binning, Phase, Source, SourceOrder
 from feedline_server.order.arrays import NONE
 from feedline_server.order.shuffle import Ints
-from feedline_server.util.text import suggest
+from feedline_server.util.text import suggest, which_file
 
 MOST_PLACES = 1000
 
@@ -84,16 +84,15 @@ class _Search:
         if not manifests:
             raise NotFound(f"The job has no source {name!r}. {suggest(name, plan.catalog.names)}")
         files = [each for manifest in manifests.values() for each in manifest.files]
-        contents = {c for f in files if f.path == file for c in (f.hash, f.shard) if c}
         streamed = {f.name for m in manifests.values() if m.stream for f in m.stream.files}
-        if file in streamed or (streamed and not contents):
+        if files:
+            file = which_file(file, streamed | {each.path for each in files})
+        if file in streamed or not files:
             raise Invalid(
                 f"The source {name!r} is streamed, so its files are not at hand to be searched. "
                 "Look at single steps instead."
             )
-        if not contents:
-            hint = suggest(file, [each.path for each in files])
-            raise NotFound(f"The source {name!r} has no file {file!r}. {hint}")
+        contents = {c for each in files if each.path == file for c in (each.hash, each.shard) if c}
         rows = dict.fromkeys(contents, np.array([row]))
         self._plan = plan
         found = {key: plan.catalog.records_at(*key, rows) for key in manifests}

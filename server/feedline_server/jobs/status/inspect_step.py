@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from feedline_server.data import RowDataset
-from feedline_server.data.datasets.text import answer_of, preview_of, text_of
+from feedline_server.data.datasets.tokens import preview_of
 from feedline_server.errors import Conflict, NotFound
 from feedline_server.jobs.batches.blocks import Block
 from feedline_server.jobs.batches.streamed import ShardNotReady, ShardResolver
@@ -23,20 +23,16 @@ class RecordPlace(BaseModel):
 
     file: str
     row: int
+    text: str | None = None
+    """With `full`, all that the row holds of it."""
+    labelled: list[tuple[int, int]] | None = None
+    """The start and stop in `text` of each part that is trained on, counted in code points."""
+    answer: str | None = None
+    """Its `target` or `label`."""
 
 
 _Described = tuple[list[RecordPlace], str]
 """A row's records and its preview."""
-
-
-class WholeRecord(RecordPlace):
-    """A record with all that a row holds of it."""
-
-    text: str
-    labelled: list[tuple[int, int]]
-    """The start and stop in `text` of each part that is trained on, counted in code points."""
-    answer: str | None
-    """Its `target` or `label`."""
 
 
 class RowReport(BaseModel):
@@ -44,7 +40,7 @@ class RowReport(BaseModel):
 
     source: str
     epoch: int
-    records: list[WholeRecord | RecordPlace]
+    records: list[RecordPlace]
     preview: str
 
 
@@ -95,8 +91,8 @@ def _plain_rows(block: Block, page: range, *, full: bool) -> Iterator[_Described
         record = RecordPlace(file=file, row=row)
         if full:
             stored = data.take(np.array([sample]), block.split.batch_schema.fields).to_pylist()[0]
-            text = str(stored["text"] if list(stored) == ["text"] else stored)
-            record = WholeRecord(file=file, row=row, text=text, labelled=[], answer=None)
+            record.text = str(stored["text"] if list(stored) == ["text"] else stored)
+            record.labelled = []
         yield [record], data.preview(sample)
 
 
@@ -107,14 +103,10 @@ def _token_rows(block: Block, page: range, *, full: bool) -> Iterator[_Described
         for at in range(bounds[number], bounds[number + 1]):
             ((data, own, _),) = block.by_file(segments[at : at + 1])
             file, row = data.origin(int(own["record"][0]))
-            records.append(RecordPlace(file=file, row=row))
+            records.append(record := RecordPlace(file=file, row=row))
             if full:
-                text, labelled = text_of(data, own)
-                answer = answer_of(data, own)
-                parts = [] if answer is not None else labelled
-                records[-1] = WholeRecord(
-                    file=file, row=row, text=text, labelled=parts, answer=answer
-                )
+                (record.text, labelled), record.answer = data.text_of(own), data.answer_of(own)
+                record.labelled = labelled if record.answer is None else []
             texts.append((data, own))
         yield records, preview_of(texts)
 

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedline_server.order.arrays import Recent, is_among, runs, spread
+from feedline_server.order.arrays import Recent, is_among, runs
 from feedline_server.order.catalog import PieceTable
 from feedline_server.order.shuffle import Ints, derive_key, permute, unpermute
+from feedline_server.util.arrays import bounds_of, ranges
 
 BLOCK = 256
 """Pieces that stay in one window. Like the next, it is part of the order."""
@@ -52,7 +53,7 @@ class TokenStream:
     ) -> None:
         self._tables, self._key = tables, key
         self._sizes = np.array([len(table.pieces) for table in tables])
-        self._first_blocks = np.append(0, np.cumsum(-(-self._sizes // BLOCK)))
+        self._first_blocks = bounds_of(-(-self._sizes // BLOCK))
         self._excluded = self._slots(excluded)
         blocks = int(self._first_blocks[-1])
         windows = -(-blocks // _WINDOW_BLOCKS)
@@ -64,7 +65,7 @@ class TokenStream:
         """Return the ranges of this width that begin at some rising offsets."""
         stops = np.minimum(starts + width, self._edges[-1])
         first, last = (np.searchsorted(self._edges, at, "right") - 1 for at in (starts, stops - 1))
-        numbers = spread(first, last - first + 1)
+        numbers = ranges(first, last - first + 1)
         owners = np.repeat(np.arange(len(starts)), last - first + 1)
         needed = dict(runs(numbers))
         windows = self._windows.each(needed, self._window)
@@ -105,12 +106,12 @@ class TokenStream:
         sizes = np.concatenate(totals)
         if len(self._excluded):
             np.subtract.at(sizes, self._windows_of(self._excluded), self._lengths(self._excluded))
-        return np.append(0, np.cumsum(sizes))
+        return bounds_of(sizes)
 
     def _window(self, number: int) -> _Window:
         blocks = self._blocks(self._bounds[number], self._bounds[number + 1])
         partition, firsts = self._pieces(blocks * BLOCK)
-        slots = spread(blocks * BLOCK, np.minimum(self._sizes[partition] - firsts, BLOCK))
+        slots = ranges(blocks * BLOCK, np.minimum(self._sizes[partition] - firsts, BLOCK))
         lengths = self._lengths(slots)
         lengths[is_among(slots, self._excluded)] = 0
         order = self._shuffled(np.arange(len(slots)), len(slots), number)
@@ -159,7 +160,7 @@ def _cut(window: _Window, owners: Ints, starts: Ints, stops: Ints) -> tuple[Ints
     slots, edges = window
     first = (np.searchsorted(edges, starts[owners], "right") - 1).clip(0)
     counts = np.minimum(np.searchsorted(edges, stops[owners]), len(slots)) - first
-    places, owners = spread(first, counts), np.repeat(owners, counts)
+    places, owners = ranges(first, counts), np.repeat(owners, counts)
     begins = np.maximum(edges[places], starts[owners])
     lengths = np.minimum(edges[places + 1], stops[owners]) - begins
     return owners, slots[places], begins - edges[places], lengths
