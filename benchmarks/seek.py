@@ -100,13 +100,16 @@ def changed(server: Service, given: argparse.Namespace) -> None:
     control = Control(server.url, timeout=120)
     print(f"{given.appends:,} appends and {len(gone):,} exclusions, from a new server")
     for title, keys in {"pad": {"mode": "pad"}, "pack": {}, "repack": {"repack": True}}.items():
-        job = submit(server, {"web": {"path": files[0]}}, schedule=schedule, seq_len=128, **keys)
+        job = submit(
+            server, {"web": {"path": files[0]}}, schedule=schedule, seq_len=128, steps=10**8, **keys
+        )
         control.change(job, step=given.appends // 2, exclude={"web": gone})
-        times = []
+        times = [first_batch(server, job, given.appends + 50)]
         for step in (given.appends + 100, 10**7):
             restart(server)
             times.append(first_batch(server, job, step))
-        print(f"  {title}: {times[0]:.2f} s in that epoch, {times[1]:.2f} s in a later one")
+        print(f"  {title}: {times[1]:.2f} s in that epoch, {times[2]:.2f} s in a later one")
+        print(f"    The first seek, which walks the appends after the exclusion: {times[0]:.2f} s")
 
 
 def main() -> None:

@@ -37,9 +37,9 @@ class Data:
         blocks = np.add.reduceat(lengths, np.arange(0, len(lengths), token_stream.BLOCK))
         return SimpleNamespace(pieces=lengths.view([("length", "<i8")]), block_tokens=blocks)
 
-    def emptied(self, _, partitions, exclusions, binning=None):
-        gone = [set().union(*(self.gone[each][p] for each in exclusions)) for p in partitions]
-        return [np.array(sorted(each), np.int64) for each in gone]
+    def emptied(self, _, partition, exclusions, binning):
+        gone = set().union(*(self.gone[each][partition] for each in exclusions))
+        return np.array(sorted(gone), np.int64)
 
 
 def as_source(name, partition, max_epochs=None):

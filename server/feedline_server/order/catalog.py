@@ -1,6 +1,6 @@
 """What the order has to be told: a job's settings, and some facts about its data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -34,14 +34,9 @@ class Catalog(Protocol):
     def pieces(self, source: str, partition: str, /) -> PieceTable: ...
 
     def emptied(
-        self,
-        source: str,
-        partitions: tuple[str, ...],
-        exclusions: tuple[str, ...],
-        binning: Binning | None = None,
-        /,
-    ) -> Sequence[Ints]:
-        """Return each one's samples or pieces that hold only excluded records, in order."""
+        self, source: str, partition: str, exclusions: tuple[str, ...], binning: Binning | None, /
+    ) -> Ints:
+        """Return, in order, the samples or pieces that hold nothing but excluded records."""
 
 
 @dataclass(frozen=True)

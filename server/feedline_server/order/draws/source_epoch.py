@@ -40,8 +40,8 @@ class _Epoch:
             return [NONE] * len(self.partitions)
         # What was excluded before the epoch began has stayed in its bins.
         binning = self.binning if len(exclusions) > self.first_exclusions else None
-        fingerprints = tuple(partition.fingerprint for partition in self.partitions)
-        return self.config.data.emptied(self.source.name, fingerprints, exclusions, binning)
+        name, emptied = self.source.name, self.config.data.emptied
+        return [emptied(name, each.fingerprint, exclusions, binning) for each in self.partitions]
 
     @cached_property
     def _excluded(self) -> Sequence[Ints]:
@@ -77,7 +77,12 @@ class SampleEpoch(_Epoch):
     @cached_property
     def totals(self) -> list[int]:
         """The length of each group."""
-        return list(np.diff(self._offset_at(self._bounds)).tolist())
+        sizes = [partition.sizes[self.bucket] for partition in self.partitions]
+        for number, gone in enumerate(self._excluded):
+            if len(gone):
+                first = self._skipped[number]
+                sizes[number] -= int(np.ptp(np.searchsorted(gone, [first, first + sizes[number]])))
+        return [sum(sizes[: self.merged]), *sizes[self.merged :]]
 
     def samples(self, group: Ints, offsets: Ints) -> tuple[Ints, Ints]:
         """Return the partition and the sample at each offset of a group."""

@@ -1,9 +1,9 @@
 """A job's prepared data by name, and which of its records are excluded."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -15,9 +15,8 @@ from feedline_server.order.arrays import NONE
 from feedline_server.order.shuffle import Ints
 from feedline_server.spec.samples import SampleSpec
 
-_KEPT_BINNINGS = 8
-"""Of each partition."""
-_remembering = lru_cache(maxsize=64)
+_KEPT_ANSWERS = 8
+_T = TypeVar("_T")
 
 
 def cuts_streams(spec: SampleSpec) -> bool:
@@ -25,8 +24,12 @@ def cuts_streams(spec: SampleSpec) -> bool:
     return spec.piece_limit is not None
 
 
-def _rebin(data: TokenDataset, key: int, staying: bytes) -> Samples:
-    return data.rebinned(key, np.frombuffer(staying, np.int64))
+def _by_partition(find: Callable[..., _T]) -> Callable[..., _T]:
+    """Keep the latest answers for each source and partition, however many of those there are."""
+    kept: dict[tuple[str, str], Callable[..., _T]] = defaultdict(
+        lambda: lru_cache(_KEPT_ANSWERS)(find)
+    )
+    return lambda source, partition, *more: kept[source, partition](source, partition, *more)
 
 
 class DataCatalog:
@@ -43,13 +46,10 @@ class DataCatalog:
         self._opened: dict[tuple[str, str], Dataset] = {}
         self._exclusions: dict[str, ChangeEvent] = {}
         self._learn(prepared.members)
-        self._rows, self._excluded = (
-            _remembering(self._merge_rows),
-            _remembering(self._find_excluded),
-        )
-        self._emptied = _remembering(self._find_emptied)
-        self._binnings: dict[tuple[str, str], Callable[[TokenDataset, int, bytes], Samples]]
-        self._binnings = defaultdict(lambda: lru_cache(_KEPT_BINNINGS)(_rebin))
+        self._rows = lru_cache(_KEPT_ANSWERS)(self._merge_rows)
+        self._excluded = _by_partition(self._find_excluded)
+        self._emptied = _by_partition(self._find_emptied)
+        self._rebinned = _by_partition(self._rebin)
 
     def add(self, log: Iterable[ChangeEvent]) -> None:
         """Learn of the data and the exclusions in a change log."""
@@ -98,51 +98,44 @@ class DataCatalog:
         ]
         return np.unique(np.concatenate(found)) if found else NONE
 
-    def excluded(
-        self, source: str, partitions: tuple[str, ...], exclusions: tuple[str, ...]
-    ) -> Sequence[Ints]:
-        """Return, in order, the records that some exclusions take from each partition."""
-        return self._excluded(source, partitions, exclusions)
+    def excluded(self, source: str, partition: str, exclusions: tuple[str, ...]) -> Ints:
+        """Return, in order, the records that some exclusions take from a partition."""
+        return self._excluded(source, partition, exclusions) if exclusions else NONE
 
     def arranged(self, source: str, partition: str, binning: Binning | None) -> Any:
         """Return a partition's dataset or, given an epoch's own bins, its samples in those."""
+        data = self.dataset(source, partition)
         if binning is None:
-            return self.dataset(source, partition)
-        (staying,) = self.excluded(source, (partition,), binning.exclusions)
-        rebinned = self._binnings[source, partition]
-        return rebinned(self.pieces(source, partition), binning.key, staying.tobytes())
+            return data
+        staying = self.excluded(source, partition, binning.exclusions)
+        return self._rebinned(source, partition, data, binning.key, staying.tobytes())
 
     def emptied(
         self,
         source: str,
-        partitions: tuple[str, ...],
+        partition: str,
         exclusions: tuple[str, ...],
         binning: Binning | None = None,
-    ) -> Sequence[Ints]:
-        return self._emptied(source, partitions, exclusions, binning)
+    ) -> Ints:
+        return self._emptied(source, partition, exclusions, binning)
 
     def _find_emptied(
-        self,
-        source: str,
-        partitions: tuple[str, ...],
-        exclusions: tuple[str, ...],
-        binning: Binning | None,
-    ) -> list[Ints]:
-        def emptied(partition: str, records: Ints) -> Ints:
-            data = self.arranged(source, partition, binning)
-            samples, counts = np.unique(data.samples_of(records)[1], return_counts=True)
-            shaping = self._batch_schema.shaping
-            is_shared = shaping.traits.shares_rows and not cuts_streams(shaping)
-            return samples[data.rows(samples).counts == counts] if is_shared else samples
+        self, source: str, partition: str, exclusions: tuple[str, ...], binning: Binning | None
+    ) -> Ints:
+        if not len(records := self.excluded(source, partition, exclusions)):
+            return NONE
+        data, shaping = self.arranged(source, partition, binning), self._batch_schema.shaping
+        samples, counts = np.unique(data.samples_of(records)[1], return_counts=True)
+        is_shared = shaping.traits.shares_rows and not cuts_streams(shaping)
+        emptied: Ints = samples[data.rows(samples).counts == counts] if is_shared else samples
+        return emptied
 
-        excluded = zip(partitions, self.excluded(source, partitions, exclusions), strict=True)
-        return [emptied(name, records) if len(records) else NONE for name, records in excluded]
+    def _find_excluded(self, source: str, partition: str, exclusions: tuple[str, ...]) -> Ints:
+        family = self.manifest(source, partition).parent or source
+        return self.records_at(source, partition, self._rows(family, exclusions))
 
-    def _find_excluded(
-        self, source: str, partitions: tuple[str, ...], exclusions: tuple[str, ...]
-    ) -> list[Ints]:
-        rows = self._rows(self.manifest(source, partitions[0]).parent or source, exclusions)
-        return [self.records_at(source, partition, rows) for partition in partitions]
+    def _rebin(self, _: str, __: str, data: TokenDataset, key: int, staying: bytes) -> Samples:
+        return data.rebinned(key, np.frombuffer(staying, np.int64))
 
     def _merge_rows(self, family: str, exclusions: tuple[str, ...]) -> dict[str, Ints]:
         """Return the excluded rows by a file's hash, and by its shard for want of one."""

@@ -196,8 +196,10 @@ class Plan:
     def excluded(self, source: Source, phase: Phase) -> Sequence[Ints]:
         """Return the records of each of a source's partitions that are excluded in a phase."""
         exclusions = phase.state.exclusions.get(source.family, ())
-        fingerprints = tuple(partition.fingerprint for partition in source.partitions)
-        return self.catalog.excluded(source.name, fingerprints, exclusions)
+        return [
+            self.catalog.excluded(source.name, each.fingerprint, exclusions)
+            for each in source.partitions
+        ]
 
     @cached_property
     def streamed(self) -> list[Source]:
