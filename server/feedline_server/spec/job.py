@@ -9,6 +9,8 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    Strict,
+    TypeAdapter,
     model_validator,
 )
 
@@ -67,15 +69,34 @@ PositiveInt = Annotated[int, Field(ge=1, le=MAX_STEP)]
 Weights = Annotated[dict[SourceName, Weight], _Few]
 
 
+_Row = Annotated[int, Field(ge=0, lt=1 << 62)]
+
+
 class ExcludedRecord(StrictModel):
     """A record of a file, counted from 0."""
 
     file: str
-    row: Annotated[int, Field(ge=0, lt=1 << 62)]
+    row: _Row
 
 
 _Paths = Annotated[str | tuple[str, ...], BeforeValidator(check_paths)]
 _Records = Annotated[tuple[ExcludedRecord, ...], Field(min_length=1)]
+_records = TypeAdapter[tuple[ExcludedRecord, ...]](_Records)
+
+
+def _by_file(given: Any) -> Any:
+    """Group a list of records. A long one is then quick to hash, store and read again."""
+    if isinstance(given, dict) and all(isinstance(each, list) for each in given.values()):
+        return given
+    rows: dict[str, list[int]] = {}
+    for record in _records.validate_python(given):
+        rows.setdefault(record.file, []).append(record.row)
+    return rows
+
+
+_Rows = Annotated[tuple[Annotated[_Row, Strict()], ...], Field(min_length=1)]
+_ByFile = Annotated[dict[str, _Rows], Field(min_length=1)]
+_Excluded = Annotated[_ByFile, BeforeValidator(_by_file, json_schema_input_type=_Records | _ByFile)]
 
 
 class ChangeSpec(StrictModel):
@@ -90,7 +111,7 @@ class ChangeSpec(StrictModel):
     batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] | None = None
     seq_len: Length | None = None
     append: Annotated[dict[SourceName, _Paths], _Few] = Field(default_factory=dict)
-    exclude: Annotated[dict[SourceName, _Records], _Few] = Field(default_factory=dict)
+    exclude: Annotated[dict[SourceName, _Excluded], _Few] = Field(default_factory=dict)
     step: Step | None = None
     drop_later: bool = False
     note: Annotated[str, Field(max_length=2000)] | None = None

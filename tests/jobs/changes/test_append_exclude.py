@@ -1,5 +1,8 @@
 """Appends, exclusions and new shapes, from the request to the batches."""
 
+import shutil
+from functools import partial
+
 from typer.testing import CliRunner
 
 from feedline_server.cli import app
@@ -19,6 +22,12 @@ def refusal(service, job, **body):
     answer = service.rest("POST", f"/v1/jobs/{job}/changes", body)
     assert answer.is_client_error, answer.text
     return answer.json()["detail"]
+
+
+def command(service, *words, typed=None):
+    result = CliRunner().invoke(app, [*words, "--url", service.url], typed)
+    assert result.exit_code == 0, result.exception
+    return result.output
 
 
 def test_an_epoch_has_each_record_once_across_an_append_and_a_new_batch_size(service):
@@ -47,7 +56,22 @@ def test_excluded_records_are_counted_and_never_served(service):
     ):
         places = [{"file": file, "row": row} for row in rows]
         assert reason in refusal(service, job, exclude={"a": places})
+    for wrong in ([], {}, [{"file": "a.jsonl", "row": True}], {"a.jsonl": []}, {"a.jsonl": [-1]}):
+        assert "exclude.a" in refusal(service, job, exclude={"a": wrong})
     assert "no `seq_len`" in refusal(service, job, seq_len=8)
+
+
+def test_exclusions_that_come_with_new_data_are_stored_once(service):
+    job = service.job({"a": 20})
+    places = [{"file": f"{name}.jsonl", "row": n} for name in "ac" for n in range(10, 16)]
+    change(service, job, append={"a": service.rows("c", 24)}, exclude={"a": places})
+    export = service.rest("GET", f"/v1/jobs/{job}/export").json()
+    assert str(export).count(str(list(range(10, 16)))) == 2
+    service.rest("POST", f"/v1/jobs/{job}/restore?replace=true", export).raise_for_status()
+    fork = {"name": f"{job}-fork", "step": 1}
+    service.rest("POST", f"/v1/jobs/{job}/fork", fork).raise_for_status()
+    left = sorted(row for row in ids("a", 20) + ids("c", 24) if not 10 <= int(row[1:]) < 16)
+    assert served(service, job, 4) == served(service, fork["name"], 4) == left
 
 
 def test_a_schedule_appends_a_part_to_an_expanded_source(service):
@@ -64,6 +88,53 @@ def test_a_renamed_part_keeps_its_place(service):
     both = {"path": [first, service.rows("q", 24)], "expand": "file"}
     change(service, job, step=1, sources={"w": both}, weights={"w/16/p": 1, "w/24/q": 0})
     assert served(service, job, 2) == sorted(ids("p", 16))
+
+
+def test_a_part_keeps_its_place_through_several_renames(service):
+    top = service.folder / "renames"
+    first, deep = top / "x/y/p.jsonl", top / "x/y"
+    deep.mkdir(parents=True)
+    paths = [shutil.copy(service.rows("p", 32), first)]
+    job = service.job(sources={"w": {"path": str(first), "expand": "file"}})
+    for step, (folder, name) in enumerate([(deep.parent, "y/p"), (top, "x/y/p")], 1):
+        paths.append(shutil.copy(service.rows(f"q{step}", 8), folder))
+        source = {"path": [*map(str, paths)], "expand": "file"}
+        others = ["w/q1"] if step == 1 else ["w/x/q1", "w/q2"]
+        weights = {f"w/{name}": 1} | dict.fromkeys(others, 0)
+        change(service, job, step=step, sources={"w": source}, weights=weights)
+    change(service, job, step=3, sources={"w": {"path": str(first), "expand": "file"}})
+    assert [each["state"] for each in log(service, job)] == ["scheduled"] * 3
+    assert served(service, job, 4) == sorted(ids("p", 32))
+
+
+def test_an_append_passes_over_a_copy_and_leaves_the_evaluation_set(service):
+    def held_out():
+        with service.loader(job, split="eval") as loader:
+            return [row for batch in loader for row in batch["id"]]
+
+    job = service.job({"a": 40}, eval_fraction=0.25, batch_size=1)
+    before = held_out()
+    copy = str(shutil.copy(service.rows("a", 40), service.folder / "copy.jsonl"))
+    assert change(service, job, append={"a": [copy, service.rows("c", 24)]})["appended"] == {"a": 1}
+    source = service.status(job)["sources"]["a"]
+    assert source["samples"] + source["skipped"]["held_out"] + len(before) == 64
+    epoch = served(service, job, source["samples"])
+    assert len({*epoch, *before}) == len(epoch) + len(before)
+    assert held_out() == before
+
+
+def test_an_append_grows_and_adds_the_parts_of_a_column(service):
+    def records(name, languages):
+        return service.records({"id": f"{name}{n}", "lang": x} for n, x in enumerate(languages))
+
+    source = {"path": records("p", "ddddeeee"), "expand": {"column": "lang"}}
+    job = service.job(sources={"w": source})
+    made = change(service, job, append={"w": records("q", "eeeeffff")})
+    assert "'w/f'" in made["warnings"][0]
+    sizes = {name: each["samples"] for name, each in service.status(job)["sources"].items()}
+    assert sizes == {"w/d": 4, "w/e": 8, "w/f": 4}
+    change(service, job, weights={"w": 1})
+    assert served(service, job, 2) == sorted(ids("p", 8) + ids("q", 8))
 
 
 def test_a_swap_leaves_a_ramp_running_and_new_weights_end_it(service):
@@ -89,11 +160,7 @@ def test_unimax_evens_the_shares_within_the_cap(service):
 
 
 def test_the_verbs_and_a_fork_that_keeps_later_changes(service):
-    def run(*words):
-        result = CliRunner().invoke(app, [*words, "--url", service.url])
-        assert result.exit_code == 0, result.exception
-        return result.output
-
+    run = partial(command, service)
     job = service.job({"a": 40}, shuffle=False)
     run("append", job, "a", service.rows("c", 24), "--step", "1")
     run("exclude", job, "a", "a.jsonl:0")
@@ -103,3 +170,11 @@ def test_the_verbs_and_a_fork_that_keeps_later_changes(service):
     assert "3 (step 9)" in " ".join(run("fork", job, f"{job}-plain", "--step", "5").split())
     run("fork", job, f"{job}-kept", "--step", "5", "--keep-later")
     assert [each["batch_size"] for each in log(service, f"{job}-kept")] == [None, None, 4]
+
+
+def test_exclusions_are_read_from_a_file_or_from_stdin(service, tmp_path):
+    job, listed = service.job({"a": 12}), tmp_path / "banned.txt"
+    listed.write_text("\ufeffa.jsonl:0\r\n\r\na.jsonl:1\r\n", "utf-8")
+    command(service, "exclude", job, "a", "a.jsonl:2", "--from", str(listed))
+    command(service, "exclude", job, "a", "--from", "-", typed="a.jsonl:3\n")
+    assert served(service, job, 1) == sorted(ids("a", 12)[4:])

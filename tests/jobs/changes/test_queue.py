@@ -176,3 +176,19 @@ def test_a_preparation_outlives_a_server_but_not_three(server, threads):
     deadly.end()
     send(server, doomed, sources={"c": deadly.spec})
     assert [change["state"] for change in settled(server, doomed)] == ["scheduled", "failed"]
+
+
+def test_an_append_is_prepared_again_if_its_source_changes_meanwhile(server):
+    first, more = HeldSource(server), HeldSource(server)
+    first.end()
+    job = server.job(sources={"a": first.spec})
+    send(server, job, append={"a": more.spec["path"]})
+    wait_until(lambda: more.calls, "the append to be under way")
+    with server.loader(job) as loader:
+        loader.change(sources={"a": {"path": server.rows("c", 4)}})
+        more.end()
+        assert [each["state"] for each in settled(server, job)] == ["scheduled"] * 2
+    journal = server.rest("GET", f"/v1/jobs/{job}/export").json()["journal"]
+    assert "transform" not in journal[-1]["read_with"]["a"]
+    (batch,) = replay(server.address, job, 1, start=journal[-1]["step"] + 1)
+    assert drawn([batch], more.name)

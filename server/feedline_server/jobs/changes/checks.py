@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from feedline_server.data.prepare.appended import KnownFiles
-from feedline_server.errors import Conflict, Invalid
+from feedline_server.errors import Conflict, Damaged, Invalid
 from feedline_server.jobs.state.job import JobSnapshot
 from feedline_server.jobs.state.journal import ChangeEvent
 from feedline_server.jobs.state.plan import Plan
@@ -18,7 +18,11 @@ def check_step(plan: Plan, spec: ChangeSpec, step: int) -> None:
     """Refuse a change at a step that the job does not reach."""
     if max(step, spec.skip_steps) > plan.last_step:
         raise Invalid(f"With this batch size, steps go up to {plan.last_step}.")
-    if (end := plan.end_by(step)) is not None and end < step:
+    try:
+        end = plan.end_by(step)
+    except Damaged as error:
+        raise Damaged(f"{error}{plan.journal.advice_on_lost_exclusions(step)}") from None
+    if end is not None and end < step:
         fix = "Name an earlier step." if spec.step else "Send it again once the run has closed."
         raise Conflict(f"The job ends at step {end}, before this change at step {step}. {fix}")
     if spec.steps is not None and spec.steps < step:

@@ -1,7 +1,7 @@
 """Excluding records: from a file's path and rows to its content, which outlasts the path."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,6 @@ from feedline_server.jobs.state.journal import ChangeEvent, ExcludedRows
 from feedline_server.jobs.state.validation import naming_field
 from feedline_server.jobs.state.weights import expand_name
 from feedline_server.order import Source
-from feedline_server.spec.job import ExcludedRecord
 from feedline_server.util.text import which_file
 
 
@@ -27,24 +26,25 @@ class _File(NamedTuple):
 
 
 def with_exclusions(
-    change: ChangeEvent, asked: Mapping[str, Sequence[ExcludedRecord]], at: JobAtStep
+    change: ChangeEvent, asked: Mapping[str, Mapping[str, Sequence[int]]], at: JobAtStep
 ) -> ChangeEvent:
     """Find the records among the sources as the rest of the change leaves them."""
     if not asked:
         return change
     at.plan.catalog.add([change])
     sources = at.mixture.apply(change.order_change).sources
-    found: dict[str, dict[ManifestFile, set[int]]] = defaultdict(lambda: defaultdict(set))
-    for name, places in asked.items():
+    found: dict[tuple[str, ManifestFile], list[tuple[str, str]]] = defaultdict(list)
+    excluded: dict[str, list[ExcludedRows]] = defaultdict(list)
+    for name, listed in asked.items():
         with naming_field(f"exclude.{name}"):
             files = _files(at, [sources[part] for part in expand_name(name, sources)])
-            for path, rows in _rows_by_file(places, files).items():
-                _check_rows(at, change, files[path], rows)
-                found[files[path].source.family][files[path].pinned] |= rows
-    excluded = {
-        family: [ExcludedRows(shard=f.shard, hash=f.hash, rows=(*sorted(rows[f]),)) for f in rows]
-        for family, rows in found.items()
-    }
+            for written, rows in listed.items():
+                file = files[which_file(written, files)]
+                _check_rows(at, change, file, set(rows))
+                found[file.source.family, file.pinned].append((name, written))
+    for (family, pinned), keys in found.items():
+        where = ExcludedRows(shard=pinned.shard, hash=pinned.hash, asked_as=tuple(keys))
+        excluded[family].append(where.model_copy(update={"rows": where.filled(asked).rows}))
     return change.revised(excluded=excluded)
 
 
@@ -75,16 +75,6 @@ def _files(at: JobAtStep, sources: Iterable[Source]) -> dict[str, _File]:
             for number, file in enumerate(manifest.files):
                 files[file.path] = _File(source, partition.fingerprint, number, file)
     return files
-
-
-def _rows_by_file(places: Iterable[ExcludedRecord], paths: Collection[str]) -> dict[str, set[int]]:
-    written: dict[str, set[int]] = defaultdict(set)
-    for place in places:
-        written[place.file].add(place.row)
-    rows: dict[str, set[int]] = defaultdict(set)
-    for file, its_rows in written.items():
-        rows[which_file(file, paths)] |= its_rows
-    return rows
 
 
 def _check_rows(at: JobAtStep, change: ChangeEvent, file: _File, rows: set[int]) -> None:

@@ -139,7 +139,9 @@ def schedule_at(
     change = resolve(change, spec, data, at)
     if cut_short := tuple(_ramp_warnings(change, snapshot.journal)):
         change = change.revised(warnings=change.warnings + cut_short)
-    snapshot.append(change)
+    was_queued = any(queued.id == change.id for queued in snapshot.journal.queue)
+    snapshot.append(change.as_stored(was_queued=was_queued))
+    change = snapshot.journal.changes[change.id]
     snapshot.run_state.failure = None  # The change may be the cure.
     checks.check_log(snapshot, before, step)
     if (change.weights or change.removed or change.excluded) and not spec.skip_steps:

@@ -54,7 +54,17 @@ class ExcludedRows(BaseModel):
     shard: str
     hash: str | None = None
     """Files that the first release prepared have none, and are known by their shard."""
-    rows: tuple[int, ...]
+    rows: tuple[int, ...] = ()
+    asked_as: tuple[tuple[str, str], ...] = ()
+    """Each source and file under which the change's request lists these rows.
+
+    A change that was queued is stored with this in place of `rows`, which its earlier event holds.
+    """
+
+    def filled(self, asked: Mapping[str, Mapping[str, Sequence[int]]]) -> "ExcludedRows":
+        """Return it with the rows that it refers to."""
+        rows = {row for name, file in self.asked_as for row in asked[name][file]}
+        return ExcludedRows(shard=self.shard, hash=self.hash, rows=(*sorted(rows),))
 
 
 def mixture_sources(
@@ -196,8 +206,25 @@ class ChangeEvent(BaseModel):
         if "exclude" not in self.request:
             return self.request
         asked = self.request["exclude"].items()
-        counts = {name: each if isinstance(each, int) else len(each) for name, each in asked}
+        counts = {n: it if isinstance(it, int) else sum(map(len, it.values())) for n, it in asked}
         return self.request | {"exclude": counts}
+
+    def as_stored(self, *, was_queued: bool) -> "ChangeEvent":
+        """Return a resolved change with its excluded rows or, if they are stored, where."""
+        unwanted = {"rows" if was_queued else "asked_as": ()}
+        excluded = {
+            family: [each.model_copy(update=unwanted) for each in files]
+            for family, files in self.excluded.items()
+        }
+        return self.revised(excluded=excluded)
+
+    def following(self, earlier: "ChangeEvent") -> "ChangeEvent":
+        """Return it with the excluded rows that it has left to its earlier event."""
+        if all(each.rows for files in self.excluded.values() for each in files):
+            return self
+        asked = earlier.request["exclude"]
+        excluded = {name: [f.filled(asked) for f in files] for name, files in self.excluded.items()}
+        return self.revised(excluded=excluded)
 
     def withdrawn(self, state: str, error: str | None = None) -> "ChangeEvent":
         """Return it as cancelled or failed, without the bulk that an earlier event holds."""
@@ -291,8 +318,8 @@ class Journal:
         counts = self.counts | {key: dict(self.counts.get(key, {})) for key in recounted}
         for event in events:
             if isinstance(event, ChangeEvent):
-                changes.pop(event.id, None)
-                changes[event.id] = event
+                earlier = changes.pop(event.id, None)
+                changes[event.id] = event.following(earlier) if earlier else event
             elif isinstance(event, Counted):
                 counts[event.fingerprint] |= event.files
             elif isinstance(event, Prepared):
@@ -329,6 +356,18 @@ class Journal:
             if (change.step or 0) <= step and (keys := change.request.get("sources", {}).get(name)):
                 return SourceSpec.model_validate(keys), change.origin == "schedule"
         return self.spec.sources[name], True
+
+    def advice_on_lost_exclusions(self, step: int) -> str:
+        """Return what to add to an error about lost data, if a swap at a step cannot cure it."""
+        first = next((change.step or 0 for change in self.log if change.excluded), None)
+        if first is None or first > step:
+            return ""
+        rewind = f"run `feedline rewind {self.spec.name} {first - 1} --drop-changes` first, or "
+        return (
+            f" Records are excluded from step {first} on, and the order from there follows from "
+            "their files, so a swap alone cannot replace those. If they are gone for good, "
+            f"{rewind if first else ''}make a new job."
+        )
 
     def is_from_spec(self, manifest: SourceManifest) -> bool:
         """Tell whether the job's own spec names this data, rather than a later request."""

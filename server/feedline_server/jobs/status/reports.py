@@ -129,10 +129,12 @@ def status(snapshot: JobSnapshot, readers: Collection[RankStats] = ()) -> JobSta
     if journal.prepared is None:
         return report
     plan = snapshot.plan
+    advice = ""
     try:
         _add_position(report, plan)
     except DataError as error:  # Excluded records are looked up in the cache.
         report.state, report.error = "failed", str(error)
+        advice = journal.advice_on_lost_exclusions(report.cursor)
     if run_state.failure:
         report.state, report.error = "failed", run_state.failure.error
     if (stages := plan.repair.stages) is not None:
@@ -140,10 +142,12 @@ def status(snapshot: JobSnapshot, readers: Collection[RankStats] = ()) -> JobSta
         for name, (stage, done, total) in stages.items():
             report.preparing[name] = Preparing(stage=stage, done=done, total=total)
     elif plan.repair.error:
-        report.state, report.error = "failed", plan.repair.error
+        report.state, report.error = "failed", plan.repair.error + advice
     report.warnings = [*run_state.changed_files, *plan.warnings, *plan.repair.warnings]
-    if run_state.run and run_state.run.reads_without_peers:
-        report.warnings.append(absent_ranks_warning(run_state.run))
+    if (run := run_state.run) and run.warning and run.live(snapshot.now):
+        report.warnings.append(run.warning)
+    if run and run.reads_without_peers:
+        report.warnings.append(absent_ranks_warning(run))
     return report
 
 
