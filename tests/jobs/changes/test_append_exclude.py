@@ -178,3 +178,18 @@ def test_exclusions_are_read_from_a_file_or_from_stdin(service, tmp_path):
     command(service, "exclude", job, "a", "a.jsonl:2", "--from", str(listed))
     command(service, "exclude", job, "a", "--from", "-", typed="a.jsonl:3\n")
     assert served(service, job, 1) == sorted(ids("a", 12)[4:])
+
+
+def test_data_that_returns_without_what_was_appended_warns(service):
+    job, path = service.job({"a": 40, "b": 40}), service.rows("a", 40)
+    change(service, job, step=0, append={"a": service.rows("c", 24)})
+    change(service, job, step=2, sources={"a": None})
+    made = change(service, job, step=3, sources={"a": {"path": path, "weight": 1}})
+    assert any("unread rest" in line for line in made["warnings"])
+
+
+def test_a_swap_before_an_append_warns_that_its_keys_do_not_apply_there(service):
+    job = service.job({"a": 40})
+    change(service, job, step=4, append={"a": service.rows("c", 24)})
+    made = change(service, job, step=2, sources={"a": {"path": service.rows("b", 40)}})
+    assert any("keys from before the swap" in line for line in made["warnings"])

@@ -1,6 +1,6 @@
 """What a swap does to the positions of sources: which go on, and which start over."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 
 from feedline_server.data.prepare.appended import KnownFiles
@@ -9,6 +9,12 @@ from feedline_server.jobs.state.journal import MixtureSource
 from feedline_server.jobs.state.warnings import about_source
 from feedline_server.order import MixtureSpec
 from feedline_server.util.text import quote_names
+
+_APPENDED_GO = (
+    "the swap leaves it only the files that it began with, and drops those that were appended. If "
+    "its epoch began with both, the unread rest of that is passed over. Appended again, files "
+    "start over."
+)
 
 
 def keeping_places(
@@ -63,8 +69,27 @@ def swap_warnings(members: Mapping[str, MixtureSource], at: JobAtStep) -> Iterat
                 "and to take records out use `exclude`: both go on where the source was.",
             )
         if any(s.grown and not s.is_streamed for key, s in old.items() if key in new):
+            yield about_source(family, f"{_APPENDED_GO} If they are wanted, `cancel` the swap.")
+        elif _returns_after_append(family, new.keys() - old.keys(), at):
             yield about_source(
-                family,
-                "the swap leaves it only the files that it began with, and drops those that were "
-                "appended. If they are wanted, `cancel` the swap.",
+                family, f"{_APPENDED_GO} To pause a source and keep its place, give it weight 0."
+            )
+
+
+def _returns_after_append(family: str, keys: set[str], at: JobAtStep) -> bool:
+    """Tell whether data comes back that had been appended to before it left."""
+    positions = at.plan.timeline.phase_at(at.step).state.positions
+    return bool(keys & positions.keys()) and any(family in each.read_with for each in at.earlier)
+
+
+def later_append_warnings(swapped: Iterable[str], at: JobAtStep) -> Iterator[str]:
+    """Tell of appends further on, which were prepared for the data that a swap replaces."""
+    later = at.plan.journal.log[len(at.earlier) :]
+    for name in swapped:
+        for change in (change for change in later if name in change.read_with):
+            yield about_source(
+                name,
+                f"change {change.id} appends files to it at step {change.step}, which were read "
+                "with the keys from before the swap. To read them with the new keys, `cancel` "
+                "that change and send it again.",
             )
