@@ -103,7 +103,7 @@ def step(report: Json) -> None:
         say(f"row {number}: {row['source']}, epoch {row['epoch']}, from {', '.join(places)}")
         whole = [record for record in row["records"] if "text" in record]
         for record in whole:
-            answer = "" if record["answer"] is None else f" → {record['answer']}"
+            answer = "" if record.get("answer") is None else f" → {record['answer']}"
             say(f"  {record['file']}:{record['row']}, labelled at {record['labelled']}")
             say(f"    {one_line(record['text'] + answer)}")
         if not whole:

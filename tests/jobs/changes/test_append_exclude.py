@@ -5,6 +5,7 @@ from functools import partial
 
 from typer.testing import CliRunner
 
+from feedline import Control
 from feedline_server.cli import app
 from tests.jobs.changes.test_schedule import change, log
 from tests.support.servers import replay
@@ -193,3 +194,14 @@ def test_a_swap_before_an_append_warns_that_its_keys_do_not_apply_there(service)
     change(service, job, step=4, append={"a": service.rows("c", 24)})
     made = change(service, job, step=2, sources={"a": {"path": service.rows("b", 40)}})
     assert any("keys from before the swap" in line for line in made["warnings"])
+
+
+def test_find_has_no_place_for_an_excluded_record_whose_row_is_still_served(service):
+    source = {"path": service.rows("a", 40), "text": "id"}
+    spec = {"mode": "pack", "seq_len": 16, "tokenizer": "bytes", "batch_size": 2}
+    control = Control(service.url)
+    control.submit({"name": "find-excluded", "sources": {"a": source}, **spec})
+    control.wait("find-excluded")
+    assert control.find("find-excluded", "a", "a.jsonl", 7)["next"]
+    control.exclude("find-excluded", "a", [{"file": "a.jsonl", "row": 7}])
+    assert control.find("find-excluded", "a", "a.jsonl", 7)["next"] is None

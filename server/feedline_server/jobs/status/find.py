@@ -129,12 +129,13 @@ class _Search:
             stretch.phase.order_of(stretch.source, stretch.bucket),
             -1 if backward else 1,
         )
+        exclusions = stretch.phase.state.exclusions.get(stretch.source.family, ())
         first, last = (order.epoch_of(stretch.draws[end]) for end in (0, -1))
         # What one whole epoch lacks, so do all that follow.
-        if last > first and not self._draws_of(order, first + 1):
+        if last > first and not self._draws_of(order, exclusions, first + 1):
             last = first
         for epoch in range(first, last + 1)[::direction]:
-            for draw in self._draws_of(order, epoch)[::direction]:
+            for draw in self._draws_of(order, exclusions, epoch)[::direction]:
                 if draw in stretch.draws:
                     step, row = stretch.phase.place_of(stretch.member, stretch.bucket, draw)
                     yield Place(step=step, row=row, epoch=epoch)
@@ -144,14 +145,20 @@ class _Search:
         steps = groupby(self.places(stretch), lambda place: place.step)
         return next((list(places) for _, places in steps), [])
 
-    def _find_draws(self, order: SourceOrder, epoch: int) -> list[int]:
+    def _find_draws(self, order: SourceOrder, exclusions: tuple[str, ...], epoch: int) -> list[int]:
         name, catalog = order.source.name, self._plan.catalog
+        keys = [(name, partition.fingerprint) for partition in order.partitions]
+        # A sample that holds other records too is still served, without the excluded one.
+        kept = {
+            key: np.setdiff1d(self._records[key], catalog.excluded(*key, exclusions))
+            for key in keys
+            if key in self._records
+        }
 
         def samples(binning: Binning | None) -> Sequence[Ints]:
-            keys = [(name, partition.fingerprint) for partition in order.partitions]
             return [
-                np.unique(catalog.arranged(*key, binning).samples_of(self._records[key])[1])
-                if key in self._records
+                np.unique(catalog.arranged(*key, binning).samples_of(kept[key])[1])
+                if len(kept.get(key, NONE))
                 else NONE
                 for key in keys
             ]
