@@ -185,15 +185,16 @@ def test_a_source_that_has_run_out_serves_what_is_appended_once():
     assert sorted(given_by("a", batches(line, 90, start=30))) == list(range(6))
 
 
-def test_a_swap_back_goes_on_without_what_was_appended():
+@pytest.mark.parametrize("step", [0, 4])
+def test_a_swap_back_goes_on_with_what_was_appended(step):
     log = [
-        change(4, appended={"a": Partition("more", (16,))}),
+        change(step, appended={"a": Partition("more", (16,))}),
         change(10, swapped=(source("a", 5, fingerprint="other"),)),
         change(12, swapped=(source("a", 20),)),
     ]
     line = timeline([source("a", 20)], None, log)
-    rows = [rows_of(line, step)[0][1][0] for step in range(25)]
-    assert sorted(sample for partition, sample, _ in rows if partition == "data") == list(range(20))
+    rows = {rows_of(line, step)[0][1][0] for step in range(38) if step not in (10, 11)}
+    assert len(rows) == 36
 
 
 def stream(seed, epochs, lengths, seq_len=16):

@@ -12,6 +12,12 @@ NONE: Ints = np.empty(0, np.int64)
 _T = TypeVar("_T")
 
 
+def distinct(numbers: Ints) -> Ints:
+    """Return each number once, in order."""
+    # Without counts, NumPy hashes instead of sorting, which is many times slower for integers.
+    return np.unique(numbers, return_counts=True)[0]
+
+
 def runs(numbers: Ints) -> Iterator[tuple[int, slice]]:
     """Yield each run of equal numbers."""
     starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()

@@ -56,6 +56,10 @@ class Rescheduling(NamedTuple):
     steps_per_epoch: int | None = None
     pass_size: int | None = None
     """If `steps_per_epoch` follows the data: how much there is, in the unit of `Shape.tokens`."""
+    forgotten: int | None = None
+    """If it follows the data: how much of what the running epoch has had is now excluded. In the
+    same unit or, without a `pass_size`, in steps.
+    """
     batch_size: int | None = None
     seq_len: int | None = None
 
@@ -118,11 +122,12 @@ class EpochSchedule:
         if change.steps_per_epoch is not None:
             self._pass_size = change.pass_size
         if self._pass_size is not None and (change.reshapes or change.steps_per_epoch):
+            self._used = max(self._used - (change.forgotten or 0), 0)
             whole = max(1, self._shape.steps_for(self._pass_size))
             left = self._shape.steps_for(self._pass_size - self._used) if step > start else whole
             self._resize(step, left, whole)
         elif length := change.steps_per_epoch:
-            self._resize(step, start + length - step, length)
+            self._resize(step, start + length - step + (change.forgotten or 0), length)
         if change.steps is not None:
             self.end, self.epochs, self._tokens_left = change.steps, None, None
         self._end_by_tokens()

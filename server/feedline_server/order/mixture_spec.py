@@ -144,15 +144,12 @@ class MixtureSpec:
     sources: dict[str, Source]
     weights: dict[str, float]
     ramp: Ramp | None = None
-    left_streams: dict[str, Source] = field(default_factory=dict)
-    """By key, the streamed sources that have left, if they had grown or been revised."""
+    left: dict[str, Source] = field(default_factory=dict)
+    """By key, the sources that have left, if they had grown or been revised."""
 
     def resumed(self, source: Source) -> Source:
-        """Return a streamed source with the partitions and revisions that it had when it left.
-
-        What was appended stays, because a window that has begun holds it mixed with the rest.
-        """
-        left = self.left_streams.get(source.key)
+        """Return a streamed source with the partitions and revisions that it had when it left."""
+        left = self.left.get(source.key)
         grown, revisions = (left.grown, left.revisions) if left else ((), ())
         return replace(source, grown=grown, revisions=revisions)
 
@@ -211,9 +208,11 @@ class MixtureSpec:
         sources = {name: kept for name, kept in self.sources.items() if name not in change.removed}
         arriving = [*(source for source in change.swapped if source.name in sources), *change.added]
         leaving = map(self.sources.get, (*change.removed, *(source.name for source in arriving)))
-        left = self.left_streams | {
-            s.key: s for s in leaving if s and s.is_streamed and (s.grown or s.revisions)
-        }
+        left = self.left | {s.key: s for s in leaving if s and (s.grown or s.revisions)}
         for new in arriving:
-            sources[new.name] = replace(new, grown=left[new.key].grown) if new.key in left else new
-        return replace(self, sources=sources, left_streams=left)
+            sources[new.name] = new
+            if old := left.get(new.key):  # An epoch that has begun may hold all its partitions.
+                sources[new.name] = replace(
+                    new, sizes=old.sizes, tokens=old.tokens, grown=old.grown
+                )
+        return replace(self, sources=sources, left=left)

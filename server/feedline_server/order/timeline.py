@@ -11,7 +11,7 @@ from operator import attrgetter, is_not, mul
 from typing import NamedTuple, Protocol
 
 from feedline_server.order.catalog import OrderConfig
-from feedline_server.order.draws.source_order import drop_appended, reposition
+from feedline_server.order.draws.source_order import reposition
 from feedline_server.order.draws.streamed import note_appends, resume_streams
 from feedline_server.order.mixture_spec import Change, MixtureSpec
 from feedline_server.order.phase import Phase
@@ -158,7 +158,7 @@ class Timeline:
         exclusions = {f: (*state.exclusions.get(f, ()), change.digest) for f in change.excluded}
         arriving = [source.name for source in (*change.swapped, *change.added)]
         state = replace(
-            drop_appended(self.config, state, [*change.removed, *arriving]),
+            state,
             roster=state.roster.rearranged(change),
             batch_size=change.batch_size or state.batch_size,
             seq_len=change.seq_len or state.seq_len,

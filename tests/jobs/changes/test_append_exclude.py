@@ -181,12 +181,12 @@ def test_exclusions_are_read_from_a_file_or_from_stdin(service, tmp_path):
     assert served(service, job, 1) == sorted(ids("a", 12)[4:])
 
 
-def test_data_that_returns_without_what_was_appended_warns(service):
+def test_data_that_returns_with_what_was_appended_warns(service):
     job, path = service.job({"a": 40, "b": 40}), service.rows("a", 40)
     change(service, job, step=0, append={"a": service.rows("c", 24)})
     change(service, job, step=2, sources={"a": None})
     made = change(service, job, step=3, sources={"a": {"path": path, "weight": 1}})
-    assert any("unread rest" in line for line in made["warnings"])
+    assert any("together with the files that were appended" in line for line in made["warnings"])
 
 
 def test_a_swap_before_an_append_warns_that_its_keys_do_not_apply_there(service):
@@ -205,3 +205,22 @@ def test_find_has_no_place_for_an_excluded_record_whose_row_is_still_served(serv
     assert control.find("find-excluded", "a", "a.jsonl", 7)["next"]
     control.exclude("find-excluded", "a", [{"file": "a.jsonl", "row": 7}])
     assert control.find("find-excluded", "a", "a.jsonl", 7)["next"] is None
+
+
+def test_a_job_of_one_epoch_stays_one_pass_across_exclusions_and_appends(service):
+    job = service.job({"a": 40}, epochs=1, batch_size=4)
+    seen = served(service, job, 3)
+    gone = [*seen[:8], *sorted(set(ids("a", 40)) - set(seen))[:4]]
+    places = [{"file": "a.jsonl", "row": int(row[1:])} for row in gone]
+    assert not change(service, job, step=3, exclude={"a": places})["warnings"]
+    assert served(service, job, 99) == sorted(set(ids("a", 40)) - set(gone[8:]))
+    change(service, job, step=5, append={"a": service.rows("c", 24)}, batch_size=8)
+    assert served(service, job, 99) == sorted({*ids("a", 40), *ids("c", 24)} - set(gone[8:]))
+
+
+def test_cancelling_an_append_tells_of_a_later_one_that_passed_over_its_files(service):
+    job, paths = service.job({"a": 40}), [service.rows("b", 24), service.rows("c", 24)]
+    first = change(service, job, step=2, append={"a": paths[0]})
+    change(service, job, step=4, append={"a": paths})
+    (warning,) = Control(service.url).cancel(job, first["id"])["warnings"]
+    assert "Change 2 passed over any file that change 1 had appended" in warning

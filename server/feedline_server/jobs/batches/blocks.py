@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline_server.data import Dataset, Rows, TokenDataset
+from feedline_server.data import Dataset, RowDataset, Rows, TokenDataset
 from feedline_server.data.datasets.segments import Segments
 from feedline_server.jobs.batches.segments import Lot, SegmentFinder
 from feedline_server.jobs.batches.splits import Split
@@ -115,7 +115,7 @@ class Block:
         """Bring the data of some steps into memory, in a way that lets other threads run."""
         if not self.split.batch_schema.mode.has_tokens:
             for rows, samples, _ in self.by_source(steps):
-                rows.load(samples)
+                cast(RowDataset, rows).load(samples)
             return
         span, bounds = self.rows_of(steps), self.rows.bounds
         for data, own, _ in self.by_file(

@@ -181,7 +181,14 @@ def cancel(snapshot: JobSnapshot, change_id: int) -> ChangeEvent:
     cancel_all(snapshot, [change])
     if change.step is not None:
         checks.check_log(snapshot, before, change.step)
-    return snapshot.journal.changes[change_id]
+    warnings = tuple(
+        f"Change {later.id} passed over any file that change {change_id} had appended to {name!r}, "
+        "so those are not served now. If they are wanted, append them again."
+        for later in snapshot.journal.log
+        for name in later.read_with.keys() & change.read_with.keys()
+        if later.id > change_id
+    )
+    return snapshot.journal.changes[change_id].revised(warnings=warnings)
 
 
 def cancel_all(snapshot: JobSnapshot, changes: Iterable[ChangeEvent]) -> None:

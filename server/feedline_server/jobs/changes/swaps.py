@@ -10,12 +10,6 @@ from feedline_server.jobs.state.warnings import about_source
 from feedline_server.order import MixtureSpec
 from feedline_server.util.text import quote_names
 
-_APPENDED_GO = (
-    "the swap leaves it only the files that it began with, and drops those that were appended. If "
-    "its epoch began with both, the unread rest of that is passed over. Appended again, files "
-    "start over."
-)
-
 
 def keeping_places(
     members: Mapping[str, MixtureSource], removed: set[str], mixture: MixtureSpec
@@ -53,7 +47,7 @@ def keeping_places(
 
 
 def swap_warnings(members: Mapping[str, MixtureSource], at: JobAtStep) -> Iterator[str]:
-    """Tell of files that start over although they have been read, and of appended ones that go."""
+    """Tell of files that have been read and start over, and of appended ones that stay."""
     families: dict[str, dict[str, MixtureSource]] = {}
     for name, member in members.items():
         families.setdefault(member.pin.parent or name, {})[member.as_source(name).key] = member
@@ -68,18 +62,14 @@ def swap_warnings(members: Mapping[str, MixtureSource], at: JobAtStep) -> Iterat
                 "over, so records that have been trained on come again. To add files use `append`, "
                 "and to take records out use `exclude`: both go on where the source was.",
             )
-        if any(s.grown and not s.is_streamed for key, s in old.items() if key in new):
-            yield about_source(family, f"{_APPENDED_GO} If they are wanted, `cancel` the swap.")
-        elif _returns_after_append(family, new.keys() - old.keys(), at):
+        grown = at.mixture.left.keys() | {key for key, source in old.items() if source.grown}
+        if any((old.get(key) or at.mixture.left[key]).grown for key in new.keys() & grown):
             yield about_source(
-                family, f"{_APPENDED_GO} To pause a source and keep its place, give it weight 0."
+                family,
+                "this data has been in the job before, and goes on where it was, together with the "
+                "files that were appended to it. To be rid of those, `exclude` their records, or "
+                "add the data under another name.",
             )
-
-
-def _returns_after_append(family: str, keys: set[str], at: JobAtStep) -> bool:
-    """Tell whether data comes back that had been appended to before it left."""
-    positions = at.plan.timeline.phase_at(at.step).state.positions
-    return bool(keys & positions.keys()) and any(family in each.read_with for each in at.earlier)
 
 
 def later_append_warnings(swapped: Iterable[str], at: JobAtStep) -> Iterator[str]:

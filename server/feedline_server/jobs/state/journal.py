@@ -164,7 +164,8 @@ class ChangeEvent(BaseModel):
     excluded: dict[str, tuple[ExcludedRows, ...]] = Field(default_factory=dict)
     """By family: a source's name as it was written, before any `expand`."""
     pass_size: int | None = None
-    """See `Rescheduling`."""
+    forgotten: int | None = None
+    """For these two, see `Rescheduling`."""
     digest: str | None = None
     """A hash of what it does to the batches; None if it leaves them alone."""
 
@@ -193,7 +194,8 @@ class ChangeEvent(BaseModel):
         """What a scheduled change does to the job's epochs and end."""
         keys = "steps", "steps_per_epoch", "batch_size", "seq_len"
         asked = {key: self.request[key] for key in keys if key in self.request}
-        return Rescheduling(self.step or 0, pass_size=self.pass_size, **asked) if asked else None
+        sizes = {"pass_size": self.pass_size, "forgotten": self.forgotten}
+        return Rescheduling(self.step or 0, **sizes, **asked) if asked else None
 
     @property
     def ends_ramp(self) -> bool:

@@ -63,7 +63,7 @@ class SourceOrder:
     @cached_property
     def size(self) -> int:
         """The draws in each later epoch."""
-        return -(-self._total // self._width)
+        return -(-self.total // self._width)
 
     @cached_property
     def limit(self) -> int | None:
@@ -82,8 +82,11 @@ class SourceOrder:
 
     def epochs_by(self, draw: int) -> float:
         """Return how many passes through its data a number of draws has made."""
-        position = self.position_at(draw)
-        return position.epoch + (sum(position.offsets) / self._total if self._total else 0)
+        return self.position_at(draw).epoch + self.read_by(draw) / (self.total or 1)
+
+    def read_by(self, draw: int) -> int:
+        """Return how much of its running epoch a number of draws has read."""
+        return sum(self.position_at(draw).offsets)
 
     def epoch(self, number: int) -> SampleEpoch | TokenEpoch:
         """Return the epoch of its position, or a later one."""
@@ -130,14 +133,14 @@ class SourceOrder:
     def position_at(self, draw: int) -> SourcePosition:
         """Return where a number of draws leads. A source that has run out stays in its epoch."""
         position, most = self.position, self.source.max_epochs
-        if not self._total or (draw == position.draw < self._end):
+        if not self.total or (draw == position.draw < self._end):
             return position
         number = self.epoch_of(draw)
         if most is not None and number >= most and draw == self.limit:
             number = self.epoch_of(draw - 1) if draw > position.draw else position.epoch
         if number > position.epoch:
             rows = draw - self._end - (number - position.epoch - 1) * self.size
-            offset, count = min(rows * self._width, self._total), position.exclusions
+            offset, count = min(rows * self._width, self.total), position.exclusions
             merged = len(self.partitions)
             return SourcePosition(self._width, draw, number, merged, (offset,), count, count)
         if draw == position.draw:
@@ -162,7 +165,7 @@ class SourceOrder:
         return self._epoch(position.epoch, position.merged, position.first_exclusions)
 
     @cached_property
-    def _total(self) -> int:
+    def total(self) -> int:
         """The length of each later epoch."""
         position = self.position
         differs = self._config.rebins and position.first_exclusions < position.exclusions
@@ -224,24 +227,6 @@ def reposition(config: OrderConfig, state: SamplerState, names: Iterable[str]) -
                 for bucket in range(len(source.sizes))
             ]
     return replace(state, positions=state.positions | moved) if moved else state
-
-
-def drop_appended(config: OrderConfig, state: SamplerState, names: Iterable[str]) -> SamplerState:
-    """Forget what was appended to sources that leave, as a swap back brings only their own files.
-
-    If an epoch has mixed those with the rest, they can only go on with the next.
-    """
-    moved = {}
-    for source in filter(None, map(state.roster.sources.get, names)):
-        if source.grown and not source.is_streamed:
-            positions = [_moved(config, state, source, b) for b in range(len(source.sizes))]
-            moved[source.key] = [
-                replace(each, offsets=each.offsets[:1])
-                if each.merged == 1
-                else replace(each, epoch=each.epoch + any(each.offsets), merged=1, offsets=(0,))
-                for each in positions
-            ]
-    return replace(state, positions=state.positions | moved)
 
 
 def _moved(config: OrderConfig, state: SamplerState, source: Source, bucket: int) -> SourcePosition:

@@ -11,7 +11,7 @@ from feedline_server.data import Cache, Dataset, SourceManifest, TokenDataset, o
 from feedline_server.data.datasets.segments import Binning as Samples
 from feedline_server.jobs.state.journal import ChangeEvent, MixtureSource, Prepared
 from feedline_server.order import Binning
-from feedline_server.order.arrays import NONE
+from feedline_server.order.arrays import NONE, distinct
 from feedline_server.order.shuffle import Ints
 from feedline_server.spec.samples import SampleSpec
 
@@ -96,7 +96,7 @@ class DataCatalog:
             for content in (file.hash, file.shard)
             if content and content in rows
         ]
-        return np.unique(np.concatenate(found)) if found else NONE
+        return distinct(np.concatenate(found)) if found else NONE
 
     def excluded(self, source: str, partition: str, exclusions: tuple[str, ...]) -> Ints:
         """Return, in order, the records that some exclusions take from a partition."""
@@ -144,7 +144,7 @@ class DataCatalog:
             for file in self._exclusions[digest].excluded[family]:
                 for content in filter(None, (file.hash, file.shard)):
                     rows[content] += file.rows
-        return {content: np.unique(each) for content, each in rows.items()}
+        return {content: distinct(np.array(each)) for content, each in rows.items()}
 
     def _learn(self, members: dict[str, MixtureSource]) -> None:
         for name, member in members.items():
