@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, Literal, TypeVar, get_args
 
@@ -46,6 +47,12 @@ def cache_key(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps([_KEY_SALT, *parts], sort_keys=True).encode())
 
 
+@lru_cache(maxsize=64)
+def _folder(root: Path, kind: Kind, key: str) -> Path:
+    """Opening an entry asks for this a dozen times, and paths are slow to join."""
+    return root.joinpath(kind, key)
+
+
 class Cache:
     """The folder of prepared data. An entry is a folder, named by a hash of its inputs.
 
@@ -59,7 +66,7 @@ class Cache:
         self.root = Path(root).absolute()
 
     def folder(self, kind: Kind, key: str) -> Path:
-        return self.root / kind / key
+        return _folder(self.root, kind, key)
 
     def has(self, kind: Kind, key: str) -> bool:
         """Tell whether an entry exists, and is whole as far as the sizes of its files tell."""
