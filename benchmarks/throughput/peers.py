@@ -1,4 +1,4 @@
-"""The other loaders, each at its fastest, and the NumPy loop that none can beat.
+"""The other loaders, each at its fastest, and NumPy loops that do the least that a loader must.
 
 Each function gives batches without end: int64 tensors of .npy files, or lists of str of Parquet
 files. Workers and threads made all of them slower, unless one is named here.
@@ -45,7 +45,17 @@ def _stack(rows: list[Any]) -> Any:
     return list(rows) if isinstance(rows[0], str) else torch.from_numpy(np.array(rows, np.int64))
 
 
-def numpy_loop(files: list[Path], batch_size: int) -> Iterator[Any]:
+def numpy_tokens(files: list[Path], batch_size: int) -> Iterator[Any]:
+    """Random rows of one memory map: nothing to mix, and nothing to resume from."""
+    if not (joined := files[0].with_suffix(".joined.npy")).exists():
+        np.save(joined, np.concatenate([np.load(file) for file in files]))
+    rows, chance = _Mapped(joined).rows, np.random.default_rng(0)
+    while True:
+        for picks in chance.integers(len(rows), size=(1024, batch_size)):
+            yield rows[picks].astype(np.int64)
+
+
+def numpy_rows(files: list[Path], batch_size: int) -> Iterator[Any]:
     """A plan drawn up beforehand, and nothing to resume from."""
     sources, chance = [_Mapped(file) for file in files], np.random.default_rng(0)
     while True:

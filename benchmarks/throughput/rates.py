@@ -9,49 +9,59 @@ from benchmarks.prepare import MB, private_bytes
 from benchmarks.throughput import bare, peers
 from benchmarks.throughput.race import Entrant
 from benchmarks.throughput.report import Report
-from benchmarks.throughput.workloads import BLOB_BYTES, PACK, SEQ_LEN, SHARES, Workloads, submit
+from benchmarks.throughput.workloads import (
+    BLOB_BYTES,
+    END_ID,
+    PACK,
+    SEQ_LEN,
+    SHARES,
+    Workloads,
+    submit,
+)
 from feedline import Loader
 from tests.support.service import Service
 
 PEERS = {"Grain": peers.grain, "datasets": peers.datasets_loader, "LitData": peers.litdata}
-LABELLED, BY_HAND = "Feedline, labels and positions", "datasets, in memory by hand"
+SENT, REPACKED = "Feedline, sent", "Feedline, repack and labels"
+BY_HAND = "datasets, in memory by hand"
 NUMPY, BARE = "Limit: NumPy loop", "Limit: bare gRPC"
 IDS = ["input_ids"]
+REPACK = PACK | {"repack": True}
 
 
 def feedline(server: Service, job: str, units: float, **options: Any) -> Entrant:
-    """Return a reader with default settings."""
+    """Return a reader with default settings, but for `options`."""
     return Entrant(partial(Loader, server.address, job, **options), units, server.process.pid)
 
 
 def tokens(work: Workloads, report: Report) -> None:
-    """Workload T."""
-    with work.server() as server, bare.bare_server() as (address, pid):
+    """Workload T. The peers have ready-made rows of ids, also where Feedline repacks."""
+    others = PEERS | {BY_HAND: peers.datasets_by_hand, NUMPY: peers.numpy_tokens}
+    with work.server() as server:
         for size in (8, 64):
             units = size * SEQ_LEN / 1e6
-            real = submit(server, work.documents, size, tokenizer="bytes", **PACK)
-            others = PEERS | {BY_HAND: peers.datasets_by_hand, NUMPY: peers.numpy_loop}
+            plain = submit(server, work.tokens, size, **PACK)
+            repacked = submit(server, work.token_documents, size, {"split_on": END_ID}, **REPACK)
             entrants = {
-                "Feedline": feedline(
-                    server, submit(server, work.tokens, size, **PACK), units, fields=IDS
-                ),
-                LABELLED: feedline(server, real, units),
+                "Feedline": feedline(server, plain, units, fields=IDS),
+                SENT: feedline(server, plain, units, fields=IDS, direct=False),
+                REPACKED: feedline(server, repacked, units),
+                f"{REPACKED}, sent": feedline(server, repacked, units, direct=False),
                 **{n: Entrant(partial(f, work.tokens, size), units) for n, f in others.items()},
-                BARE: Entrant(partial(bare.messages, address), bare.MESSAGE_BYTES / 2e6, pid),
             }
             got = report.race(f"Tokens, batch {size} (M tokens/s)", entrants)
             ours, loaders = got["Feedline"], [got[name] for name in PEERS]
-            report.ratio("Against the fastest loader", ours, loaders, 2)
+            report.ratio("Against the NumPy loop", ours, [got[NUMPY]], 0.7 if size == 64 else 0)
+            report.ratio("Against the fastest loader", ours, loaders, 5)
+            report.ratio("With repack, labels and positions", got[REPACKED], loaders, 2)
             report.ratio("Against slicing by hand", ours, [got[BY_HAND]], 1.5 if size == 8 else 1)
-            report.ratio("With labels, against ids alone", got[LABELLED], [ours], 0.5)
-            report.ratio("With labels, against the fastest loader", got[LABELLED], loaders, 1)
 
 
 def rows(work: Workloads, report: Report) -> None:
     """Workload R."""
     size = 64
     loaders = PEERS | {"Grain, 2 workers": partial(peers.grain, workers=2)}
-    others, units = loaders | {NUMPY: peers.numpy_loop}, size / 1e3
+    others, units = loaders | {NUMPY: peers.numpy_rows}, size / 1e3
     with work.server() as server:
         entrants = {
             "Feedline": feedline(server, submit(server, work.rows, size), units),
@@ -65,12 +75,15 @@ def blobs(work: Workloads, report: Report) -> None:
     """Rows of 100 KB."""
     size = 8
     with work.server() as server, bare.bare_server() as (address, pid):
+        job, units = submit(server, work.blobs, size), size * BLOB_BYTES / MB
         entrants = {
-            "Feedline": feedline(server, submit(server, work.blobs, size), size * BLOB_BYTES / MB),
+            "Feedline": feedline(server, job, units),
+            SENT: feedline(server, job, units, direct=False),
             BARE: Entrant(partial(bare.messages, address), bare.MESSAGE_BYTES / MB, pid),
         }
         got = report.race(f"Rows of 100 KB, batch {size} (MB/s)", entrants)
-    report.ratio("Against bare gRPC", got["Feedline"], [got[BARE]], 0.6)
+    report.ratio("Against bare gRPC", got["Feedline"], [got[BARE]], 1.5)
+    report.ratio("Sent, against bare gRPC", got[SENT], [got[BARE]], 0.6)
 
 
 def scale(work: Workloads, report: Report) -> None:

@@ -17,6 +17,7 @@ from tests.support import wait_until
 from tests.support.service import Service
 
 SEQ_LEN = 2048
+END_ID = 50_257
 SHARES = 0.6, 0.3, 0.1
 ROW_BYTES, BLOB_BYTES = 1000, 100_000
 PACK = {"mode": "pack", "seq_len": SEQ_LEN}
@@ -44,6 +45,15 @@ class Workloads:
         return self._tables("d", 100e6 / mean, lambda rows: [next(texts) for _ in range(rows)])
 
     @cached_property
+    def token_documents(self) -> list[Path]:
+        """As many tokens, where `END_ID` ends a document after 500 on average."""
+        files = self.token_files("e", [100e6 * share for share in SHARES])
+        for seed, file in enumerate(files):
+            ids = np.load(file, mmap_mode="r+")
+            ids[np.random.default_rng(seed).integers(len(ids), size=len(ids) // 500)] = END_ID
+        return files
+
+    @cached_property
     def rows(self) -> list[Path]:
         """Workload R: 300,000 rows of 1 KB of text."""
 
@@ -64,7 +74,7 @@ class Workloads:
         files = [self.folder / f"{name}{number}.npy" for number in range(len(sizes))]
         for seed, (file, size) in enumerate(zip(files, sizes, strict=True)):
             count = max(1, int(size * self.scale) // SEQ_LEN) * SEQ_LEN
-            np.save(file, np.random.default_rng(seed).integers(50_257, size=count, dtype="u2"))
+            np.save(file, np.random.default_rng(seed).integers(END_ID, size=count, dtype="u2"))
         return files
 
     @contextmanager
@@ -83,10 +93,15 @@ class Workloads:
         return files
 
 
-def submit(server: Service, files: list[Path], batch_size: int, **keys: Any) -> str:
-    """Make a job of these files, and return its name once it is ready."""
+def submit(server: Service, files: list[Path], batch_size: int, each: Any = (), **keys: Any) -> str:
+    """Make a job of these files, and return its name once it is ready.
+
+    `each` has further keys for every source, and `keys` are the job's.
+    """
     weights = SHARES if len(files) == len(SHARES) else range(len(files), 2 * len(files))
-    sources = {f.stem: {"path": f.name, "weight": w} for f, w in zip(files, weights, strict=True)}
+    sources = {
+        f.stem: dict(each, path=f.name, weight=w) for f, w in zip(files, weights, strict=True)
+    }
     spec = server.spec(sources=sources, batch_size=batch_size, **keys)
     server.rest("POST", "/v1/jobs", spec, timeout=60).raise_for_status()
     name: str = spec["name"]
