@@ -52,7 +52,7 @@ LAYERS = {
 SERVER_PARTS = {part: SHARED | below for part, below in LAYERS.items()} | {"order": {"util"}}
 
 SINGLE = {"errors", "frames", "outlook", "v1", "_checkpoint", "_checks", "_credentials"}
-WIRE = {"v1", "_wire", "_malloc"}
+WIRE = {"v1", "_wire", "_malloc", "_gather"}
 STACK = ["_batches", "_rpc", "_distributed", "loader", "integrations"]
 CLIENT_PARTS = {
     **dict.fromkeys((*SINGLE, *WIRE, "control"), SINGLE | WIRE),

@@ -3,7 +3,10 @@
 import hashlib
 import json
 import os
+import platform
 from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
 
 from feedline.errors import InvalidError
 from feedline.v1 import feedline_pb2 as pb
@@ -41,6 +44,13 @@ def split_reply(data: bytes) -> tuple[pb.ReadReply, memoryview]:
     length = data[len(_PAYLOAD_FIRST) : _PREFIX_BYTES]
     end = _PREFIX_BYTES + sum((group & 0x7F) << 7 * place for place, group in enumerate(length))
     return pb.ReadReply.FromString(data[end:]), memoryview(data)[_PREFIX_BYTES:end]
+
+
+@cache
+def machine_id() -> str:
+    """Return what all processes of one machine have in common, in containers too."""
+    boot_id = Path("/proc/sys/kernel/random/boot_id")
+    return boot_id.read_text().strip() if boot_id.exists() else platform.node()
 
 
 def hash_vocabulary(vocabulary: Mapping[str, int]) -> str:

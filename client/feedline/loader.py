@@ -13,6 +13,7 @@ from feedline._credentials import Tls
 from feedline._distributed.mesh import MeshCoordinates
 from feedline._distributed.rank import find_rank
 from feedline._rpc.channel import FailoverChannel
+from feedline._rpc.direct import Direct, direct_request
 from feedline._rpc.request import MOST_ROWS, open_request, position_at, shape_limits
 from feedline._rpc.session import LEAVE_TIMEOUT, Session
 from feedline._wire import to_json
@@ -78,9 +79,12 @@ class Loader:
         token: str | None = None,
         tls: Tls = None,
         timeout: float = 300,
+        direct: Direct = None,
     ) -> None:
         self._request = open_request(job, split, start_step, observe, fields, sources)
         self._request.prefetch_bytes, self.split = _PREFETCH_BYTES, split
+        if (offer := direct_request(direct)) is not None:
+            self._request.direct.CopyFrom(offer)
         _checks.check_shift(shift, self._request)
         if not (isinstance(timeout, int | float) and timeout > 0):
             raise InvalidError(f"timeout must be a positive number of seconds, not {timeout!r}.")

@@ -11,6 +11,7 @@ from typing import Any
 from feedline._batches.frame import Frame
 from feedline._malloc import raise_mmap_threshold
 from feedline._rpc.channel import FailoverChannel, ProgressTimeout
+from feedline._rpc.direct import DirectReader
 from feedline._wire import split_reply
 from feedline.errors import FeedlineError, StaleError
 from feedline.v1 import feedline_pb2 as pb
@@ -232,6 +233,7 @@ class Prefetcher:
                 return
             fields: list[str] = []
             names: Any = ()
+            direct = DirectReader()
             for data in attempt.call:
                 reply, payload = split_reply(data)
                 if reply.HasField("waiting"):
@@ -242,6 +244,14 @@ class Prefetcher:
                     continue
                 frame = None
                 if reply.HasField("frame"):
+                    if reply.frame.HasField("places"):
+                        try:
+                            payload = direct.payload(reply.frame.places, payload)
+                        except OSError as error:
+                            self._stop_reading_direct(error)
+                            attempt.over = True
+                            return
+                        reply.frame.ClearField("places")
                     frame = Frame(reply.frame, payload, fields, names)
                     names = frame.source_names
                 elif reply.HasField("opened"):
@@ -251,6 +261,17 @@ class Prefetcher:
                 with self._lock:
                     if not attempt.over:
                         self._accept(reply, frame)
+
+    def _stop_reading_direct(self, error: OSError) -> None:
+        """Have the next attempt ask for whole frames. Only who has asked for direct is told."""
+        if not self._request.direct.machine:
+            warning = (
+                f"Direct reads have stopped ({error}), so the server sends the batches. Give "
+                "`direct` the folder where this machine mounts the cache, readable by this user."
+            )
+            self._channel.warn([warning])
+        with self._lock:
+            self._request.ClearField("direct")
 
     def _accept(self, reply: pb.ReadReply, frame: Frame | None) -> None:
         if frame:

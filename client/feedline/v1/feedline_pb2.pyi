@@ -16,7 +16,7 @@ class Position(_message.Message):
     def __init__(self, step: _Optional[int] = ..., identity: _Optional[str] = ..., history: _Optional[str] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("job", "reader", "rank", "world_size", "start", "generation", "left_generation", "observe", "fields", "prefetch_bytes", "progress", "evaluate", "sources", "features", "limits")
+    __slots__ = ("job", "reader", "rank", "world_size", "start", "generation", "left_generation", "observe", "fields", "prefetch_bytes", "progress", "evaluate", "sources", "features", "limits", "direct")
     JOB_FIELD_NUMBER: _ClassVar[int]
     READER_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,7 @@ class Open(_message.Message):
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
+    DIRECT_FIELD_NUMBER: _ClassVar[int]
     job: str
     reader: str
     rank: int
@@ -47,7 +48,16 @@ class Open(_message.Message):
     sources: Names
     features: _containers.RepeatedScalarFieldContainer[str]
     limits: ShapeLimits
-    def __init__(self, job: _Optional[str] = ..., reader: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., generation: _Optional[int] = ..., left_generation: _Optional[int] = ..., observe: bool = ..., fields: _Optional[_Union[Names, _Mapping]] = ..., prefetch_bytes: _Optional[int] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., evaluate: bool = ..., sources: _Optional[_Union[Names, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[ShapeLimits, _Mapping]] = ...) -> None: ...
+    direct: Direct
+    def __init__(self, job: _Optional[str] = ..., reader: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., generation: _Optional[int] = ..., left_generation: _Optional[int] = ..., observe: bool = ..., fields: _Optional[_Union[Names, _Mapping]] = ..., prefetch_bytes: _Optional[int] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., evaluate: bool = ..., sources: _Optional[_Union[Names, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[ShapeLimits, _Mapping]] = ..., direct: _Optional[_Union[Direct, _Mapping]] = ...) -> None: ...
+
+class Direct(_message.Message):
+    __slots__ = ("machine", "cache")
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    CACHE_FIELD_NUMBER: _ClassVar[int]
+    machine: str
+    cache: str
+    def __init__(self, machine: _Optional[str] = ..., cache: _Optional[str] = ...) -> None: ...
 
 class ShapeLimits(_message.Message):
     __slots__ = ("rows_multiple", "batch_size", "seq_len", "reason")
@@ -183,7 +193,7 @@ class Epoch(_message.Message):
     def __init__(self, number: _Optional[int] = ..., start: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("first_step", "rows", "history", "epoch", "source_names", "sources", "labelled", "grid", "columns_offset", "valid", "seed", "skipped_labelled")
+    __slots__ = ("first_step", "rows", "history", "epoch", "source_names", "sources", "labelled", "grid", "columns_offset", "valid", "seed", "skipped_labelled", "places")
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
@@ -196,6 +206,7 @@ class Frame(_message.Message):
     VALID_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_LABELLED_FIELD_NUMBER: _ClassVar[int]
+    PLACES_FIELD_NUMBER: _ClassVar[int]
     first_step: int
     rows: _containers.RepeatedScalarFieldContainer[int]
     history: str
@@ -208,7 +219,25 @@ class Frame(_message.Message):
     valid: bytes
     seed: int
     skipped_labelled: bool
-    def __init__(self, first_step: _Optional[int] = ..., rows: _Optional[_Iterable[int]] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., source_names: _Optional[_Iterable[str]] = ..., sources: _Optional[bytes] = ..., labelled: _Optional[_Iterable[int]] = ..., grid: _Optional[_Union[Grid, _Mapping]] = ..., columns_offset: _Optional[int] = ..., valid: _Optional[bytes] = ..., seed: _Optional[int] = ..., skipped_labelled: bool = ...) -> None: ...
+    places: Places
+    def __init__(self, first_step: _Optional[int] = ..., rows: _Optional[_Iterable[int]] = ..., history: _Optional[str] = ..., epoch: _Optional[_Union[Epoch, _Mapping]] = ..., source_names: _Optional[_Iterable[str]] = ..., sources: _Optional[bytes] = ..., labelled: _Optional[_Iterable[int]] = ..., grid: _Optional[_Union[Grid, _Mapping]] = ..., columns_offset: _Optional[int] = ..., valid: _Optional[bytes] = ..., seed: _Optional[int] = ..., skipped_labelled: bool = ..., places: _Optional[_Union[Places, _Mapping]] = ...) -> None: ...
+
+class Places(_message.Message):
+    __slots__ = ("files", "slices")
+    class File(_message.Message):
+        __slots__ = ("path", "size", "mtime_ns")
+        PATH_FIELD_NUMBER: _ClassVar[int]
+        SIZE_FIELD_NUMBER: _ClassVar[int]
+        MTIME_NS_FIELD_NUMBER: _ClassVar[int]
+        path: bytes
+        size: int
+        mtime_ns: int
+        def __init__(self, path: _Optional[bytes] = ..., size: _Optional[int] = ..., mtime_ns: _Optional[int] = ...) -> None: ...
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    SLICES_FIELD_NUMBER: _ClassVar[int]
+    files: _containers.RepeatedCompositeFieldContainer[Places.File]
+    slices: bytes
+    def __init__(self, files: _Optional[_Iterable[_Union[Places.File, _Mapping]]] = ..., slices: _Optional[bytes] = ...) -> None: ...
 
 class Grid(_message.Message):
     __slots__ = ("id_bytes", "widths", "lengths", "pieces", "masked", "capacity", "pad_id")

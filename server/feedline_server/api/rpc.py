@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import grpc
@@ -12,9 +13,10 @@ from google.protobuf.message import DecodeError
 from feedline._wire import SERVICE
 from feedline.v1 import feedline_pb2 as pb
 from feedline_server import errors
-from feedline_server.api import wire
 from feedline_server.api.auth import Tokens
 from feedline_server.api.process_limits import ProcessLimits
+from feedline_server.api.wire import messages
+from feedline_server.api.wire.direct import DirectPaths
 from feedline_server.jobs.changes.trainer import Call
 from feedline_server.jobs.serving.sender import Waiting
 from feedline_server.jobs.serving.service import ReaderService
@@ -78,30 +80,34 @@ class FeedService:
             first = pb.ReadRequest.FromString(await anext(requests, b""))
             if not first.HasField("open"):
                 raise errors.Invalid("A stream must begin with an Open.")
-            request = wire.read_open(first.open)
+            request = messages.read_open(first.open)
             self._limits.admit(self._service.readers)
             with self._service.admit(request):
-                reading = self._service.read(request, _progress_of(requests), wire.write_frame)
+                direct = DirectPaths.of(first.open, self._service.cache.root)
+                encode = partial(messages.write_frame, direct=direct)
+                reading = self._service.read(request, _progress_of(requests), encode)
                 async with aclosing(reading) as replies:
                     async for reply in replies:
-                        await context.write(wire.write_reply(reply))
+                        await context.write(messages.write_reply(reply))
                         del reply  # Or an idle stream would keep its last frame.
 
     async def _describe(self, data: bytes, context: Context) -> None:
         async with self._guarded(context):
-            async for reply in self._service.describe(wire.read_open(pb.Open.FromString(data))):
-                await context.write(wire.write_reply(reply))
+            async for reply in self._service.describe(messages.read_open(pb.Open.FromString(data))):
+                await context.write(messages.write_reply(reply))
 
     async def _leave(self, data: bytes, context: Context) -> bytes:
         async with self._guarded(context):
-            warnings = await self._service.leave(wire.read_leave(pb.LeaveRequest.FromString(data)))
+            warnings = await self._service.leave(
+                messages.read_leave(pb.LeaveRequest.FromString(data))
+            )
         return pb.LeaveReply(warnings=pb.Warnings(sentences=warnings)).SerializeToString()
 
     async def _change(self, data: bytes, context: Context) -> None:
         async with self._guarded(context, changes=True):
             request = pb.ChangeRequest.FromString(data)
             spec = await asyncio.to_thread(_read_change, request.change)
-            position = wire.read_position(request.position)
+            position = messages.read_position(request.position)
             call = Call(
                 request.reader, request.generation, position, request.call, spec, request.partial
             )
@@ -142,4 +148,4 @@ def _read_change(text: str) -> ChangeSpec:
 async def _progress_of(requests: AsyncIterator[bytes]) -> AsyncIterator[ReaderProgress]:
     with suppress(DecodeError):  # A reader that talks nonsense earns no more credit.
         async for data in requests:
-            yield wire.read_progress(pb.ReadRequest.FromString(data).progress)
+            yield messages.read_progress(pb.ReadRequest.FromString(data).progress)

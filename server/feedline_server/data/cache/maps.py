@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from weakref import WeakValueDictionary
 
 import pyarrow as pa
 
+from feedline._gather import FileId, Region, advise_random
 from feedline_server.data.cache.entries import Cache, Kind
 from feedline_server.errors import Damaged
 
@@ -24,6 +26,9 @@ _lock = threading.Lock()
 _files: "WeakValueDictionary[str, MappedFile]" = WeakValueDictionary()
 _mapped: "WeakValueDictionary[str, MappedFile]" = WeakValueDictionary()
 """Those that have a map, the oldest first."""
+_by_address: "WeakValueDictionary[int, MappedFile]" = WeakValueDictionary()
+_addresses: list[int] = []
+"""Where maps begin, in order. Some of those have ended."""
 
 
 def mapped_file(cache: Cache, kind: Kind, key: str, name: str) -> "MappedFile":
@@ -35,6 +40,16 @@ def shared(file: "MappedFile") -> "MappedFile":
     """Return the process's one handle like this one. Its map ends when nothing refers to it."""
     with _lock:
         return _files.setdefault(file.identity, file)
+
+
+def region_of(data: memoryview | pa.Buffer) -> Region:
+    """Return some bytes and, if they lie in a map, where they are in its file."""
+    buffer = data if isinstance(data, pa.Buffer) else pa.py_buffer(data)
+    view, address = memoryview(buffer).cast("B"), buffer.address
+    with _lock:
+        place = bisect_right(_addresses, address)
+        file = _by_address.get(_addresses[place - 1]) if place else None
+    return (file and file.locate(view, address)) or Region(view)
 
 
 def unmap_removed() -> None:
@@ -66,26 +81,44 @@ class MappedFile(ABC):
         views = self._views
         if (view := views.get((parse, arguments))) is None:
             if (buffer := views.get(None)) is None:
-                buffer = views[None] = self._map()
+                views[FileId], buffer = self._map()
+                views[None] = buffer
             try:
                 view = views[parse, arguments] = parse(buffer, *arguments)
             except (pa.ArrowInvalid, OSError) as error:
                 raise self._damaged(f"{self.path} cannot be parsed") from error
         return view
 
+    def locate(self, view: memoryview, address: int) -> Region | None:
+        """Return the region of some bytes, if its map has them. They will be read at random."""
+        views = self._views
+        buffer, file = views.get(None), views.get(FileId)
+        if buffer is None or not 0 <= address - buffer.address <= buffer.size - len(view):
+            return None
+        if advise_random not in views:
+            views[advise_random] = True
+            advise_random(buffer.address, buffer.size)
+        return Region(view, file, address - buffer.address)
+
     def unmap(self) -> None:
         """Let the map end with the last view that is in use."""
         self._views = {}
 
-    def _map(self) -> pa.Buffer:
+    def _map(self) -> tuple[FileId | None, pa.Buffer]:
+        file = None
+        with suppress(OSError):  # Then opening it fails too, and says why.
+            status = os.stat(self.path)  # noqa: PTH116
+            file = FileId(self.path, status.st_size, status.st_mtime_ns)
         buffer = self._open()
         with _lock:
+            ended = (bisect_left(_addresses, buffer.address + n) for n in (0, buffer.size or 1))
+            _addresses[slice(*ended)], _by_address[buffer.address] = [buffer.address], self
             _mapped.pop(self.identity, None)
             while len(_mapped) >= MOST_MAPS:
                 if oldest := _mapped.pop(next(iter(_mapped), ""), None):
                     oldest.unmap()
             _mapped[self.identity] = self
-        return buffer
+        return file, buffer
 
     @abstractmethod
     def _look(self) -> None:

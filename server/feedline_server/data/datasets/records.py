@@ -123,10 +123,6 @@ class RowDataset:
         """The same, as a batch for each sample."""
         return self._records.each(self._indexes(samples), columns)
 
-    def load(self, samples: Ints) -> None:
-        """Bring these samples into memory. Arrow waits for the disk without holding the GIL."""
-        self.take(samples, self._fields)
-
     def _indexes(self, samples: Ints) -> Ints:
         if self._listed is None:
             return samples

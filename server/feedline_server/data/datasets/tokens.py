@@ -135,14 +135,6 @@ class TokenDataset(ABC):
         records: Ints = rows.segments["record"][rows.bounds[:-1]]
         return records
 
-    def load_segments(self, segments: Segments) -> None:
-        """Bring these segments into memory. `take` waits for the disk without holding the GIL."""
-        order = np.argsort(segments["file"])
-        files, firsts = np.unique(segments["file"][order], return_index=True)
-        ends = np.stack([segments["start"], segments["start"] + segments["length"] - 1], 1)[order]
-        for file, places in zip(files.tolist(), np.split(ends, firsts)[1:], strict=True):
-            np.asarray(self.token_view(file)).take(places)
-
     def ids(self, segments: Segments) -> list[int]:
         """Return the ids of some segments, end to end."""
         spans = segments[["file", "start", "length"]].tolist()

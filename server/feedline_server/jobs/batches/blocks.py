@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline_server.data import Dataset, RowDataset, Rows, TokenDataset
+from feedline_server.data import Dataset, Rows, TokenDataset
 from feedline_server.data.datasets.segments import Segments
 from feedline_server.jobs.batches.segments import Lot, SegmentFinder
 from feedline_server.jobs.batches.splits import Split
@@ -110,18 +110,6 @@ class Block:
             own = segments[places]
             data, own["file"] = self.file(number)
             yield data, own, places
-
-    def load(self, steps: range) -> None:
-        """Bring the data of some steps into memory, in a way that lets other threads run."""
-        if not self.split.batch_schema.mode.has_tokens:
-            for rows, samples, _ in self.by_source(steps):
-                cast(RowDataset, rows).load(samples)
-            return
-        span, bounds = self.rows_of(steps), self.rows.bounds
-        for data, own, _ in self.by_file(
-            self.rows.segments[bounds[span.start] : bounds[span.stop]]
-        ):
-            data.load_segments(own)
 
     def _dataset(self, dataset_id: int) -> Dataset:
         if file := self._files.get(dataset_id):

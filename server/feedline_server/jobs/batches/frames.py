@@ -8,15 +8,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from feedline._gather import Gatherer, Slices, read
 from feedline._wire import FIELDS as TOKEN_FIELDS
 from feedline_server.jobs.batches.answers import RowShapes, answer_columns, collate_answers
 from feedline_server.jobs.batches.blocks import Block, BlockSize, Ints
+from feedline_server.jobs.batches.columns import as_stream, in_files, row_by_row, row_size, together
 from feedline_server.jobs.batches.splits import Split
 from feedline_server.jobs.batches.step_stats import GlobalStepStats
 from feedline_server.jobs.batches.tokens import Grid, TokenGatherer
-from feedline_server.limits import check_batch_bytes
 from feedline_server.order import Epoch
 
+_PROBED_ROWS = 4
 _LARGE_ROW = 32 << 10
 """From this size on, to copy a row costs more than to send it as a record batch of its own."""
 
@@ -36,7 +38,8 @@ class Frame:
     labelled: Ints | None = None
     skipped_labelled: bool = False
     grid: Grid | None = None
-    columns: Sequence[pa.RecordBatch] = ()
+    columns: Slices | None = None
+    """An Arrow IPC stream."""
 
 
 class FrameBuilder:
@@ -56,6 +59,9 @@ class FrameBuilder:
         self._block_size = BlockSize()
         self._gatherer: TokenGatherer | None = None
         self._sent_sources: object = None
+        self._disk = Gatherer()
+        self.may_wait = True
+        """Whether it is on a thread that may wait for the disk. If not, it raises NotInMemory."""
         self.row_bytes = 0
         """The size of a row: measured in the last frame, or estimated for new sources."""
         self.skip_labelled = False
@@ -66,11 +72,8 @@ class FrameBuilder:
             not self._needs_global_stats(split) or self._global_stats.knows(split, wanted)
         )
 
-    def frame(self, split: Split, wanted: range, *, cold: bool = False) -> Frame | None:
-        """Gather as many of these steps as can share a frame; None if the split has ended.
-
-        With `cold`, their data is first read from disk in a way that lets other threads run.
-        """
+    def frame(self, split: Split, wanted: range) -> Frame | None:
+        """Lay out as many of these steps as can share a frame; None if the split has ended."""
         if (block := self._block_at(split, wanted.start)) is None:
             return None
         steps = wanted[: block.steps.stop - wanted.start]
@@ -80,9 +83,7 @@ class FrameBuilder:
         names = self._new_names(block)
         if columns and names:  # New sources may have far larger rows than the last ones.
             steps = steps[:1]
-            self.row_bytes = _estimate(block, steps, columns)
-        if cold and self._fields:
-            block.load(steps)
+            self.row_bytes = row_size(block, steps, columns)
         rows, valid = block.rows_of(steps), block.draws.valid
         frame = Frame(
             steps,
@@ -94,12 +95,35 @@ class FrameBuilder:
             sources=block.draws.source[rows],
             valid=None if valid is None else valid[rows],
         )
-        if columns:
-            gather = _row_by_row if self.row_bytes >= _LARGE_ROW else _together
-            frame.columns = gather(block, steps, columns)
+        batches = self._columns(block, steps, columns, stored) if columns else []
         if is_tokens:
-            self._add_tokens(block, frame, stored)
+            batches = self._add_tokens(block, frame, stored, batches)
+        frame.columns = as_stream(batches) if batches else None
         return frame
+
+    @property
+    def was_cold(self) -> bool:
+        """Whether the last frame came from disk, as the next then will."""
+        return self._disk.was_cold
+
+    def gather(self, slices: Slices, before: bytes = b"", after: bytes = b"") -> bytes:
+        """Return a payload, between two other things."""
+        return self._disk.gather(slices, before, after, may_wait=self.may_wait)
+
+    def sent(self) -> None:
+        """Note that a frame has reached the stream, so later ones need not name its sources."""
+        self._sent_sources = self._block and self._block.sources
+
+    def _columns(
+        self, block: Block, steps: range, names: Sequence[str], stored: Sequence[str]
+    ) -> list[pa.RecordBatch]:
+        """Large rows are left where they are. Others are copied, once they are in memory."""
+        if self.row_bytes >= _LARGE_ROW and list(stored) == list(self._fields):
+            return row_by_row(block, steps, names)
+        few = as_stream(row_by_row(block, steps, names, most=_PROBED_ROWS), least=1)
+        if self._disk.is_cold(in_files(few), may_wait=self.may_wait):
+            read(in_files(as_stream(row_by_row(block, steps, names), least=1)))
+        return together(block, steps, names)
 
     def start_afresh(self) -> None:
         """Keep nothing that came from a damaged entry, and have streamed files fetched again."""
@@ -120,7 +144,7 @@ class FrameBuilder:
             started, stored = time.thread_time(), self._stored(split)
             block = Block.starting(split, shard_resolver, *place, most_rows=self._block_size.rows)
             if split.batch_schema.mode.has_tokens and not set(TOKEN_FIELDS).isdisjoint(stored):
-                self._gatherer = TokenGatherer(block, stored)
+                self._gatherer = TokenGatherer(block, stored, self.gather)
             self._block_size.adapt(block, started)
             self._block = block
         return self._block
@@ -139,7 +163,9 @@ class FrameBuilder:
             return False
         return split.batch_schema.mode.is_ragged or not self.skip_labelled
 
-    def _add_tokens(self, block: Block, frame: Frame, stored: Sequence[str]) -> None:
+    def _add_tokens(
+        self, block: Block, frame: Frame, stored: Sequence[str], batches: list[pa.RecordBatch]
+    ) -> list[pa.RecordBatch]:
         split, steps = block.split, frame.steps
         if self._needs_global_stats(split):
             frame.labelled, widths, target_widths = self._global_stats.step_stats(split, steps).T
@@ -154,37 +180,10 @@ class FrameBuilder:
         if stored != list(self._fields):
             valid = np.ones(len(frame.sources), bool) if frame.valid is None else frame.valid
             shapes = RowShapes(widths.repeat(frame.rows), target_widths.repeat(frame.rows), valid)
-            frame.columns = [collate_answers(frame.columns, shapes)]
+            return [collate_answers(batches, shapes)]
+        return batches
 
     def _new_names(self, block: Block) -> list[str]:
         """The sources' names, unless the last frame had the same sources."""
-        sent, self._sent_sources = self._sent_sources, block.sources
-        is_same = sent is block.sources or sent == block.sources
+        is_same = self._sent_sources is block.sources or self._sent_sources == block.sources
         return [] if is_same else [source.name for source in block.sources]
-
-
-def _estimate(block: Block, step: range, names: Sequence[str]) -> int:
-    """Return the bytes in a row of one step, from a few of each source. Refuses a huge batch."""
-    size = rows = 0
-    for data, samples, _ in block.by_source(step):
-        few = data.each(samples[:16], names)
-        size += sum(row.nbytes for row in few) * len(samples) // len(few)
-        rows += len(samples)
-    check_batch_bytes(size)
-    return size // rows
-
-
-def _together(block: Block, steps: range, names: Sequence[str]) -> list[pa.RecordBatch]:
-    parts = list(block.by_source(steps))
-    taken = [data.take(samples, names) for data, samples, _ in parts]
-    if len(taken) == 1:
-        return taken
-    order = np.argsort(np.concatenate([places for _, _, places in parts]))
-    return [pa.concat_batches(taken).take(order)]
-
-
-def _row_by_row(block: Block, steps: range, names: Sequence[str]) -> list[pa.RecordBatch]:
-    rows: dict[int, pa.RecordBatch] = {}
-    for data, samples, places in block.by_source(steps):
-        rows.update(zip(places.tolist(), data.each(samples, names), strict=True))
-    return [rows[place] for place in range(len(rows))]

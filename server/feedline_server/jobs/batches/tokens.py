@@ -1,24 +1,27 @@
 """Laying out rows of tokens without copying one: the only copy is the join that makes a frame."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline._gather import Region, Slices
+from feedline_server.data.cache.maps import region_of
 from feedline_server.jobs.batches.blocks import Block, Ints
+from feedline_server.util.arrays import bounds_of
 
 
 @dataclass
 class Grid:
     """See `Grid` in the proto. The ids and the mask are slices of the cache, and of padding."""
 
-    ids: list[memoryview]
+    ids: Slices
     id_bytes: int
     widths: Ints
     lengths: NDArray[np.int32]
     pieces: bytes = b""
-    mask: list[memoryview] | None = None
+    mask: Slices | None = None
 
 
 class TokenGatherer:
@@ -29,7 +32,10 @@ class TokenGatherer:
     and runs on whichever thread that does.
     """
 
-    def __init__(self, block: Block, fields: Sequence[str]) -> None:
+    def __init__(
+        self, block: Block, fields: Sequence[str], gather: Callable[[Slices], bytes]
+    ) -> None:
+        self._gather = gather
         segments, files = block.rows.segments, block.rows.segments["file"]
         self._files = {n: block.file(n) for n in np.flatnonzero(np.bincount(files)).tolist()}
         data = {each for each, _ in self._files.values()}
@@ -55,39 +61,52 @@ class TokenGatherer:
         block, rows = self._block, self._block.rows_of(steps)
         lengths, bounds = self._lengths[rows], self._first_slices[rows.start : rows.stop + 1]
         gaps = np.repeat(widths, block.draws.rows[block.steps_of(steps)]) - lengths
-        files, starts, stops = self._slices[:, bounds[0] : bounds[-1]].tolist()
-        spans, bounds = list(zip(files, starts, stops, strict=True)), bounds - bounds[0]
-        places = {file: self._files[file] for file in set(files)}
-        views = {file: data.token_view(own) for file, (data, own) in places.items()}
-        ids = [views[file][start:stop] for file, start, stop in spans]
-        if any(view.itemsize != self._dtype.itemsize for view in views.values()):
-            ids = [np.asarray(part, self._dtype).data for part in ids]
-        grid = Grid(_padded(ids, bounds, gaps, self._pad_id), self._dtype.itemsize, widths, lengths)
+        files, starts, stops = self._slices[:, bounds[0] : bounds[-1]]
+        is_present = np.bincount(files) > 0
+        places = [self._files[file] for file in np.flatnonzero(is_present).tolist()]
+        table = np.array([(np.cumsum(is_present) - 1)[files], starts, stops])
+        row_ends = bounds[1:] - bounds[0]
+        ids = self._ids([data.token_view(own) for data, own in places], table)
+        ids = _padded(ids, row_ends, gaps, self._pad_id)
+        grid = Grid(ids, self._dtype.itemsize, widths, lengths)
         if self._has_segments:
             first, stop = self._first_segments[[rows.start, rows.stop]]
             grid.pieces = self._segment_lengths[first:stop].tobytes()
         if self._is_masked:
-            masks = {file: data.mask_view(own) for file, (data, own) in places.items()}
-            ones = np.ones(widths.max(), np.uint8).data
-            flags = [
-                ones[: stop - start] if (mask := masks[file]) is None else mask[start:stop]
-                for file, start, stop in spans
-            ]
-            grid.mask = _padded(flags, bounds, gaps, np.uint8(0))
+            masks = _masks([data.mask_view(own) for data, own in places], table)
+            grid.mask = _padded(masks, row_ends, gaps, np.uint8(0))
         return grid
 
+    def _ids(self, views: list[memoryview], table: Ints) -> Slices:
+        """Those that are stored at another width are copied."""
+        size, regions = self._dtype.itemsize, [region_of(view) for view in views]
+        ids = Slices(regions, table * np.array([[1], [size], [size]]))
+        for number, view in enumerate(views):
+            if view.itemsize != size:
+                own = table[0] == number
+                stored = Slices(regions, table[:, own] * np.array([[1], *[[view.itemsize]] * 2]))
+                cast = np.frombuffer(self._gather(stored), view.format).astype(self._dtype)
+                edges = bounds_of(table[2, own] - table[1, own]) * size
+                regions[number], ids.table[1:, own] = (
+                    Region(cast.data.cast("B")),
+                    (edges[:-1], edges[1:]),
+                )
+        return ids
 
-def _padded(
-    slices: list[memoryview], bounds: Ints, gaps: Ints, filling: np.generic
-) -> list[memoryview]:
-    """`bounds` tells where each row starts among the slices."""
-    if not gaps.any():
-        return slices
-    padding, short = np.full(gaps.max(), filling).data, np.flatnonzero(gaps)
-    padded: list[memoryview] = []
-    done = 0
-    for stop, gap in zip(bounds[short + 1].tolist(), gaps[short].tolist(), strict=True):
-        padded += slices[done:stop]
-        padded.append(padding[:gap])
-        done = stop
-    return padded + slices[done:]
+
+def _masks(views: list[memoryview | None], table: Ints) -> Slices:
+    """A file without a mask is labelled throughout."""
+    ones = Region(np.ones((table[2] - table[1]).max(), np.uint8).data)
+    moved = np.where(np.array([view is None for view in views])[table[0]], table[1], 0)
+    regions = [ones if view is None else region_of(view) for view in views]
+    return Slices(regions, np.array([table[0], table[1] - moved, table[2] - moved]))
+
+
+def _padded(rows: Slices, row_ends: Ints, gaps: Ints, filling: np.generic) -> Slices:
+    """`row_ends` tells where each row ends among the slices."""
+    if not (short := np.flatnonzero(gaps)).size:
+        return rows
+    padding = np.zeros((3, len(short)), np.int64)
+    padding[0], padding[2] = len(rows.regions), gaps[short] * filling.itemsize
+    regions = [*rows.regions, Region(np.full(gaps.max(), filling).data.cast("B"))]
+    return Slices(regions, np.insert(rows.table, row_ends[short], padding, axis=1))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from feedline._gather import NotInMemory, Slices
 from feedline._malloc import raise_mmap_threshold
 from feedline_server.data import BatchSchema
 from feedline_server.errors import Damaged, DataError, ServerError, Stale, Unavailable
@@ -33,7 +34,7 @@ _MOST_PREFETCH_BYTES = 256 << 20
 _FRAME_BYTES = 2 << 20
 _REPAIR_POLL = 0.25
 _SLOW_FRAME = 0.02
-"""Seconds. A frame that takes longer is huge, or comes from disk."""
+"""Seconds. A frame that takes longer is huge."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ class Padding(NamedTuple):
         return cls(int(frame.rows[0]) * width, schema.pad_id)
 
 
-Encoder = Callable[[Frame, Padding], bytes]
+Gather = Callable[[Slices, bytes, bytes], bytes]
+Encoder = Callable[[Frame, Padding, Gather], tuple[bytes, int]]
+"""Gives a reply, and the size that it has once the reader has gathered it."""
 
 
 class FrameExecutor:
@@ -247,11 +250,15 @@ class FrameSender:
         # Rows may vary in size, so frames grow by steps rather than on the word of a small one.
         steps, size = self._last_frame
         wanted = leased[: max(1, min(_FRAME_BYTES * steps // size, 4 * self._most_steps))]
-        self._builder.skip_labelled = self._connection.reader.progress.skip_labelled
-        if not self._slow and self._builder.is_planned(split, wanted):
+        builder = self._builder
+        builder.skip_labelled = self._connection.reader.progress.skip_labelled
+        if not (self._slow or builder.was_cold) and builder.is_planned(split, wanted):
             async with executor.turn:
                 await asyncio.sleep(0)
-                return self._make_reply(executor, split, wanted)
+                builder.may_wait = False
+                with suppress(NotInMemory):
+                    return self._make_reply(executor, split, wanted)
+        builder.may_wait = True
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(
             executor.threads, self._make_reply, executor, split, wanted
@@ -259,18 +266,22 @@ class FrameSender:
 
     def _make_reply(self, executor: FrameExecutor, split: Split, wanted: range) -> bytes | End:
         started = time.monotonic()
-        frame = self._builder.frame(split, wanted, cold=self._slow)
-        if frame is None:
-            self._ended = True
-            return End(self.step)
-        encoded = self._encode(frame, Padding.of(frame, split.batch_schema, self._world_size))
+        try:
+            if (frame := self._builder.frame(split, wanted)) is None:
+                self._ended = True
+                return End(self.step)
+            padding = Padding.of(frame, split.batch_schema, self._world_size)
+            encoded, size = self._encode(frame, padding, self._builder.gather)
+        except OSError as error:  # The next look at that file tells what has become of it.
+            raise Unavailable(f"A file cannot be read: {error}") from error
+        self._builder.sent()
         seconds = time.monotonic() - started
-        executor.on_frame(len(encoded), seconds)
+        executor.on_frame(size, seconds)
         self._slow = seconds > _SLOW_FRAME
-        self._builder.row_bytes = len(encoded) // len(frame.sources)
+        self._builder.row_bytes = size // len(frame.sources)
         self.step, self._history = frame.steps.stop, frame.history
-        self._last_frame = len(frame.steps), len(encoded)
+        self._last_frame = len(frame.steps), size
         self._most_steps = max(self._most_steps, len(frame.steps))
-        self._credit -= len(encoded)
-        self._unread.append((frame.steps[-1], len(encoded)))
+        self._credit -= size
+        self._unread.append((frame.steps[-1], size))
         return encoded

@@ -57,6 +57,7 @@ class ReaderService:
     ) -> None:
         self.readers, self._max_readers = 0, max_readers
         self._prefetcher = prefetcher
+        self.cache = registry.cache
         self._get = SharedCalls(registry.get_for_reader)
         self.change = TrainerChanges(self._get, registry.resolver, preparations)
         self._read_notes = SharedCalls(lambda name: rank_stats(registry.get(name)))

@@ -1,17 +1,13 @@
 """Between the proto's messages and the jobs layer's own types."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-import pyarrow as pa
-
+from feedline._gather import Region, Slices
 from feedline._wire import LONGEST_REASON, SHAPES, payload_prefix
 from feedline.v1 import feedline_pb2 as pb
+from feedline_server.api.wire.direct import DirectPaths
 from feedline_server.errors import Invalid
 from feedline_server.jobs.batches.frames import Frame
 from feedline_server.jobs.serving.handshake import LeaveRequest, Opened, OpenRequest
-from feedline_server.jobs.serving.sender import End, Padding, Waiting, Warnings
+from feedline_server.jobs.serving.sender import End, Gather, Padding, Waiting, Warnings
 from feedline_server.jobs.state.checkpoints import Position
 from feedline_server.jobs.state.run import ReaderProgress
 from feedline_server.jobs.state.run_state import JoinRequest
@@ -113,8 +109,10 @@ def write_reply(reply: Waiting | Warnings | Opened | End | bytes) -> bytes:
     return pb.ReadReply(opened=opened).SerializeToString()
 
 
-def write_frame(frame: Frame, padding: Padding) -> bytes:
-    """Serialize a ReadReply with a frame, in one copy from the cache.
+def write_frame(
+    frame: Frame, padding: Padding, gather: Gather, direct: DirectPaths | None
+) -> tuple[bytes, int]:
+    """Serialize a ReadReply with a frame, in one copy from the cache, and tell the frame's size.
 
     Joined messages parse as one, so the payload need not pass through protobuf.
     """
@@ -130,38 +128,25 @@ def write_frame(frame: Frame, padding: Padding) -> bytes:
         labelled=None if frame.labelled is None else frame.labelled.tolist(),
         skipped_labelled=frame.skipped_labelled,
     )
-    payload: list[memoryview | bytes] = []
-    size = 0
+    parts: list[Slices] = []
     if grid := frame.grid:
         header.grid.id_bytes, header.grid.pieces = grid.id_bytes, grid.pieces
         header.grid.widths.extend(grid.widths.tolist())
         header.grid.lengths = grid.lengths.tobytes()
         header.grid.masked = grid.mask is not None
         header.grid.capacity, header.grid.pad_id = padding
-        size = int(np.dot(frame.rows, grid.widths)) * (grid.id_bytes + header.grid.masked)
-        payload += [*grid.ids, *(grid.mask or ())]
+        parts += [grid.ids, grid.mask] if grid.mask else [grid.ids]
     if frame.columns:
+        size = sum(part.size for part in parts)
         header.columns_offset = size + -size % 8
-        stream = _Pieces.of(frame.columns)
-        payload += [bytes(-size % 8), *stream]
-        size = header.columns_offset + sum(map(len, stream))
-    check_batch_bytes(size // len(frame.steps))
-    return b"".join(
-        [payload_prefix(size), *payload, pb.ReadReply(frame=header).SerializeToString()]
-    )
-
-
-class _Pieces(list[Any]):
-    """A file that keeps what is written to it. Arrow hands over its buffers without a copy."""
-
-    write, closed = list.append, False
-
-    @classmethod
-    def of(cls, batches: Sequence[pa.RecordBatch]) -> "_Pieces":
-        with pa.ipc.new_stream(pieces := cls(), batches[0].schema) as writer:
-            for batch in batches:
-                writer.write_batch(batch)
-        return pieces
+        parts += Slices.whole([Region(memoryview(bytes(-size % 8)))]), frame.columns
+    payload = sent = Slices.chain(parts)
+    check_batch_bytes((size := payload.size) // len(frame.steps))
+    if direct and (split := direct.split(payload)):
+        places, sent = split
+        header.places.CopyFrom(places)
+    after = pb.ReadReply(frame=header).SerializeToString()
+    return gather(sent, payload_prefix(sent.size), after), size + len(after)
 
 
 def _epoch(epoch: Epoch) -> pb.Epoch:

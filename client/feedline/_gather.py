@@ -1,0 +1,193 @@
+"""Joining slices of files into a frame's payload: in the server, or in a reader that reads direct.
+
+Slices that are in memory are copied from maps, at the speed of memory. For those that are not, a
+map is the worst way: it waits for one page after another, and reads far around each. So those are
+read exactly, many at once.
+"""
+
+import ctypes
+import mmap
+import os
+import resource
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_THREADS = 32
+_OPEN_FILES = 64
+_LONGEST_READ = 1 << 20
+_PROBES, _PROBES_AFTER_A_MISS = 8, 64
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
+
+
+class FileId(NamedTuple):
+    """A file as it was when the server mapped it."""
+
+    path: str
+    size: int
+    mtime_ns: int
+
+    def check(self, status: os.stat_result) -> None:
+        """Raise OSError unless this is the status of the same file."""
+        if (status.st_size, status.st_mtime_ns) != self[1:]:
+            raise OSError(f"{self.path} is not the file that the server has opened")
+
+    def open(self) -> int:
+        """Return a descriptor, or raise OSError."""
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            self.check(os.fstat(descriptor))
+        except OSError:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+
+class Region(NamedTuple):
+    """Some bytes. If they are a map, the file and where in it they begin."""
+
+    data: memoryview
+    file: FileId | None = None
+    offset: int = 0
+
+
+class Slices(NamedTuple):
+    """A payload that is yet to be copied together."""
+
+    regions: Sequence[Region]
+    table: NDArray[np.int64]
+    """Three rows, with a column for each slice: its region, its start and its stop."""
+
+    @classmethod
+    def whole(cls, regions: Sequence[Region]) -> "Slices":
+        """Return all of each region."""
+        sizes = [len(region.data) for region in regions]
+        return cls(regions, np.array([range(len(sizes)), [0] * len(sizes), sizes], np.int64))
+
+    @classmethod
+    def chain(cls, parts: Sequence["Slices"]) -> "Slices":
+        """Return some payloads end to end."""
+        regions: list[Region] = []
+        tables = [np.empty((3, 0), np.int64)]
+        for part in parts:
+            tables.append(part.table + np.array([[len(regions)], [0], [0]]))
+            regions += part.regions
+        return cls(regions, np.concatenate(tables, axis=1))
+
+    @property
+    def size(self) -> int:
+        """The payload's bytes."""
+        return int(self.table[2].sum() - self.table[1].sum())
+
+    def views(self) -> list[memoryview]:
+        """Return each slice. Nothing is read yet."""
+        data = [region.data for region in self.regions]
+        return [data[n][start:stop] for n, start, stop in zip(*self.table.tolist(), strict=True)]
+
+
+class NotInMemory(Exception):
+    """A thread that must not wait for the disk would have to."""
+
+
+class Gatherer:
+    """Copies one stream's payloads together, each in the way that suits where it lies.
+
+    To tell, it touches a few slices and sees whether that made the kernel read. So it works on any
+    file system, and waits for one page at most.
+    """
+
+    def __init__(self) -> None:
+        self.was_cold = False
+        """Whether some of the last payload came from disk."""
+
+    def is_cold(self, slices: Slices, *, may_wait: bool = True) -> bool:
+        """Tell whether a payload has to come from disk or, unless it `may_wait`, raise."""
+        probes = _PROBES_AFTER_A_MISS if self.was_cold else _PROBES
+        self.was_cold, before = False, _major_faults()
+        for number, start, stop in slices.table.T[:: slices.table.shape[1] // probes + 1].tolist():
+            if (region := slices.regions[number]).file and stop > start:
+                region.data[(start + stop) // 2]
+                if _major_faults() > before:
+                    self.was_cold = True
+                    break
+        if self.was_cold and not may_wait:
+            raise NotInMemory
+        return self.was_cold
+
+    def gather(
+        self, slices: Slices, before: bytes = b"", after: bytes = b"", *, may_wait: bool = True
+    ) -> bytes:
+        """Return a payload between two other things. Raises OSError if a file has changed."""
+        if self.is_cold(slices, may_wait=may_wait):
+            return b"".join([before, read(slices), after])
+        faults = _major_faults()
+        joined = b"".join([before, *slices.views(), after])
+        self.was_cold = _major_faults() > faults
+        return joined
+
+
+def read(slices: Slices) -> memoryview:
+    """Return a payload from the files themselves, with many reads under way at once."""
+    payload, place = np.empty(slices.size, np.uint8).data, 0
+    by_file: dict[FileId, list[tuple[memoryview, int]]] = {}
+    for number, start, stop in slices.table.T.tolist():
+        data, file, offset = slices.regions[number]
+        target, place = payload[place : place + stop - start], place + stop - start
+        if file is None:
+            target[:] = data[start:stop]
+            continue
+        by_file.setdefault(file, []).extend(
+            (target[at : at + _LONGEST_READ], offset + start + at)
+            for at in range(0, stop - start, _LONGEST_READ)
+        )
+    files = list(by_file)
+    for first in range(0, len(files), _OPEN_FILES):
+        with ExitStack() as stack:
+            reads = []
+            for file in files[first : first + _OPEN_FILES]:
+                stack.callback(os.close, descriptor := file.open())
+                if hasattr(os, "posix_fadvise"):
+                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+                reads += [(file, descriptor, *each) for each in by_file[file]]
+            pending, pool = iter(reads), _pool(os.getpid())
+            workers = [pool.submit(_read_each, pending) for _ in range(min(_THREADS, len(reads)))]
+            for worker in wait(workers).done:
+                worker.result()
+    return payload
+
+
+def _read_each(pending: Iterator[tuple[FileId, int, memoryview, int]]) -> None:
+    for file, descriptor, target, offset in pending:
+        if os.preadv(descriptor, [target], offset) < len(target):
+            raise OSError(f"{file.path} has been cut short")
+
+
+@cache
+def _pool(_: int) -> ThreadPoolExecutor:
+    """One for each process id, as threads do not outlast a fork."""
+    return ThreadPoolExecutor(_THREADS, "feedline-disk")
+
+
+def _major_faults() -> int:
+    return resource.getrusage(_THIS_THREAD).ru_majflt
+
+
+@cache
+def libc() -> Any:
+    """Return the C library, for what Python's `mmap` does only with a descriptor kept open."""
+    library, pointer, size = ctypes.CDLL(None, use_errno=True), ctypes.c_void_p, ctypes.c_size_t
+    library.mmap.argtypes = [pointer, size, *[ctypes.c_int] * 3, ctypes.c_long]
+    library.mmap.restype = ctypes.c_ssize_t
+    library.munmap.argtypes = [pointer, size]
+    library.madvise.argtypes = [pointer, size, ctypes.c_int]
+    return library
+
+
+def advise_random(address: int, size: int) -> None:
+    """Have a fault in a map read its own page, and not half a megabyte around it."""
+    libc().madvise(address, size, mmap.MADV_RANDOM)

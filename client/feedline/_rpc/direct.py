@@ -1,0 +1,71 @@
+"""Direct reads: the server tells where a frame's payload lies, and the reader fetches it."""
+
+import ctypes
+import mmap
+import os
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from feedline._gather import FileId, Gatherer, Region, Slices, advise_random, libc
+from feedline._wire import machine_id
+from feedline.errors import InvalidError
+from feedline.v1 import feedline_pb2 as pb
+
+Direct = bool | str | os.PathLike[str] | None
+_MOST_MAPS = 8192
+
+
+def direct_request(direct: Direct) -> pb.Direct | None:
+    """Return what a Loader's `direct` asks of the server."""
+    if not isinstance(direct, bool | str | os.PathLike | None) or direct == "":
+        raise InvalidError(f"direct must be True, False or the cache's folder, not {direct!r}.")
+    if direct is False:
+        return None
+    if direct is None:
+        return pb.Direct(machine=machine_id())
+    return pb.Direct(cache="" if direct is True else os.fspath(Path(direct).absolute()))
+
+
+class DirectReader:
+    """Gathers one stream's payloads, on its prefetch thread.
+
+    A frame is copied out of the files as soon as it arrives, right after a look at whether each is
+    still what the server has checked.
+    """
+
+    def __init__(self) -> None:
+        self._gatherer = Gatherer()
+        self._maps: dict[FileId, Region] = {}
+
+    def payload(self, places: pb.Places, sent: memoryview) -> memoryview:
+        """Return a frame's whole payload. Raises OSError if a file cannot be read here."""
+        files = (FileId(os.fsdecode(file.path), file.size, file.mtime_ns) for file in places.files)
+        regions = [Region(sent), *map(self._region, files)]
+        table = np.frombuffer(places.slices, "<i8").reshape(3, -1)
+        return memoryview(self._gatherer.gather(Slices(regions, table)))
+
+    def _region(self, file: FileId) -> Region:
+        if region := self._maps.pop(file, None):
+            file.check(os.stat(file.path))  # noqa: PTH116
+        elif len(self._maps) >= _MOST_MAPS:
+            del self._maps[next(iter(self._maps))]
+        region = self._maps[file] = region or Region(_map(file), file)
+        return region
+
+
+def _map(file: FileId) -> memoryview:
+    """A trainer may read more files than it may keep open, so this keeps no descriptor."""
+    descriptor = file.open()
+    try:
+        address = libc().mmap(None, file.size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+    finally:
+        os.close(descriptor)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), file.path)
+    advise_random(address, file.size)
+    mapped = (ctypes.c_ubyte * file.size).from_address(address)
+    # Not at exit, when a prefetch thread may still be reading.
+    weakref.finalize(mapped, libc().munmap, address, file.size).atexit = False
+    return memoryview(mapped).cast("B").toreadonly()
