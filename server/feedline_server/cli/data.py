@@ -47,6 +47,7 @@ def prepare(
     store: options.Store = options.DEFAULT_STORE,
     cache: options.Cache = options.DEFAULT_CACHE,
     dask: options.Dask = None,
+    no_fast_tokenizer: options.NoFastTokenizer = False,
     allow_import: options.AllowImport = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -57,6 +58,7 @@ def prepare(
 
     if (file is None) == (job is None):
         raise InvalidError("Give a job file, or --job with the name of a job in the store.")
+    options.choose_engine(no_fast_tokenizer)
     stages: dict[str, tuple[str, int, int]] = {}
     with Bars() as bars:
 

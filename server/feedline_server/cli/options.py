@@ -1,5 +1,6 @@
 """Options that several verbs share. Each can also be set as FEEDLINE_<NAME>."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +28,14 @@ Dask = Annotated[
         help="Prepare data on the Dask cluster with this scheduler. It must share the cache.",
     ),
 ]
+NoFastTokenizer = Annotated[
+    bool,
+    Option(
+        "--no-fast-tokenizer",
+        envvar="FEEDLINE_NO_FAST_TOKENIZER",
+        help="Tokenize only with the `tokenizers` library: the same ids, more slowly.",
+    ),
+]
 AllowImport = Annotated[
     list[str] | None,
     Option(envvar="FEEDLINE_ALLOW_IMPORT", help="A module that a source's `transform` may use."),
@@ -46,3 +55,8 @@ AsJson = Annotated[bool, Option("--json", envvar="FEEDLINE_JSON", help="Print th
 NoWait = Annotated[
     bool, Option("--no-wait", envvar="FEEDLINE_NO_WAIT", help="Do not wait for preparation.")
 ]
+
+
+def choose_engine(no_fast_tokenizer: bool) -> None:
+    """Pass the flag on as the variable that a `Preparer` reads, in a program as under a verb."""
+    os.environ["FEEDLINE_NO_FAST_TOKENIZER"] = str(int(no_fast_tokenizer))

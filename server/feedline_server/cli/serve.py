@@ -51,6 +51,7 @@ def serve(
         ),
     ] = None,
     dask: options.Dask = None,
+    no_fast_tokenizer: options.NoFastTokenizer = False,
     allow_import: options.AllowImport = None,
     no_prepare: Annotated[
         bool,
@@ -113,6 +114,7 @@ def serve(
         allow_host=allow_host or (),
         insecure=insecure,
     )
+    options.choose_engine(no_fast_tokenizer)
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.set_threshold(*_GC_THRESHOLDS)
     with logs.logging_as(log_format, log_level):

@@ -10,6 +10,8 @@ class Findings:
 
     skip_bad: bool = False
     """Whether a bad record is counted, rather than an error."""
+    fast_tokenizer: bool = False
+    """Whether the fast engine may tokenize the file."""
     skipped: Counter[str] = field(default_factory=Counter)
     """The records that are left out, by reason."""
     warnings: set[str] = field(default_factory=set)

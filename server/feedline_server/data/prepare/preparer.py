@@ -1,5 +1,6 @@
 """From source specs to manifests: hash the files, build the missing shards, form samples."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -72,6 +73,7 @@ class Preparer:
 
     The workers are its own or, given the address of a scheduler as `dask`, that cluster's. With
     `cached_only` it still hashes the files, but refuses to build what the cache lacks.
+    FEEDLINE_NO_FAST_TOKENIZER is read here and travels with each task, so workers need not have it.
     """
 
     def __init__(
@@ -84,6 +86,7 @@ class Preparer:
         dask: str | None = None,
     ) -> None:
         self._cache, self._cached_only = cache, cached_only
+        self._fast_tokenizer = os.environ.get("FEEDLINE_NO_FAST_TOKENIZER", "0") in ("", "0")
         self._stream_cache = StreamCache(cache, cache_size)
         self._workers = DaskExecutor(dask, cache) if dask else LocalExecutor(workers)
 
@@ -205,7 +208,9 @@ class Preparer:
         self, runner: TaskRunner, batch_schema: BatchSchema, resolver: PathResolver
     ) -> Streamer:
         build = partial(self._build, runner, "streaming")
-        return Streamer(self._cache, self._stream_cache, batch_schema, resolver, build)
+        return Streamer(
+            self._cache, self._stream_cache, batch_schema, resolver, build, self._fast_tokenizer
+        )
 
     def _prepare(
         self,
@@ -267,7 +272,8 @@ class Preparer:
         for name, source in found.items():
             with about(name):
                 inputs += [
-                    (name, f, shard_config(batch_schema, source.spec, f)) for f in source.files
+                    (name, f, shard_config(batch_schema, source.spec, f, self._fast_tokenizer))
+                    for f in source.files
                 ]
         local = [(name, file) for name, file, _ in inputs if not file.is_remote]
         hashing = [Task(name, f.name, f.size, partial(hash_file, f)) for name, f in local]

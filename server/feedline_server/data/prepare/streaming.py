@@ -62,7 +62,9 @@ class Streamer:
         batch_schema: BatchSchema,
         resolver: PathResolver,
         build: Callable[[Iterable[Task[None]]], None],
+        fast_tokenizer: bool,
     ) -> None:
+        self._fast_tokenizer = fast_tokenizer
         self._cache, self._stream_cache, self._build = cache, stream_cache, build
         self._batch_schema, self._resolver = batch_schema, resolver
 
@@ -131,7 +133,7 @@ class Streamer:
 
     def _task(self, name: str, spec: SourceSpec, listed: StreamedFile) -> tuple[str, Task[None]]:
         file = self._resolver.revisit(listed)
-        config = shard_config(self._batch_schema, spec, file)
+        config = shard_config(self._batch_schema, spec, file, self._fast_tokenizer)
         packing = packing_config(self._batch_schema.shaping, spec)
         # A file can be rewritten with its size and time kept, but not with this one.
         touched = None if file.is_remote else [f.path.stat().st_ctime_ns for f in file.members]

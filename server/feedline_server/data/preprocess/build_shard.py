@@ -3,7 +3,8 @@
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -31,10 +32,16 @@ from feedline_server.data.preprocess.flat_shard import write_flat_shard
 from feedline_server.data.preprocess.pipeline import RecordPipeline
 from feedline_server.data.progress import OnBytes
 from feedline_server.data.tokenization.base import Columns
+from feedline_server.data.tokenization.engines import EnginesDiffer
 from feedline_server.errors import DataError
 
 MAX_GROUPS = 10_000
 _ENCODERS = 2  # one batch is in the tokenizer's threads while another's ids are collected
+_REDONE = (
+    "The fast tokenizer engine gave other ids than `tokenizers` for some text, so that file was "
+    "tokenized again without it. Other files were compared only in part: to be sure of them, "
+    "prepare into an empty cache with --no-fast-tokenizer."
+)
 
 
 @dataclass(frozen=True)
@@ -123,10 +130,22 @@ def write_shard(
     if not file.start_only and (tokens := open_tokens(file, config.options)):
         meta = write_flat_shard(tokens, config.options, folder, on_bytes)
     else:
-        meta = _write(cache, file, config, folder, on_bytes)
+        meta = _write_checked(cache, file, config, folder, on_bytes)
     if _stamps(file) != content.stamp:
         raise DataError(f"{file.name} changed while it was read. Try again once it is whole.")
     return meta
+
+
+def _write_checked(
+    cache: Cache, file: InputFile, config: ShardConfig, folder: Path, on_bytes: OnBytes
+) -> Meta:
+    """Start again with the reference engine if the fast one is seen to differ from it."""
+    with suppress(EnginesDiffer):
+        return _write(cache, file, config, folder, on_bytes)
+    for part in list(folder.glob("*.arrow")):
+        part.unlink()
+    meta = _write(cache, file, replace(config, fast_tokenizer=False), folder, on_bytes)
+    return meta | {"warnings": sorted([*meta["warnings"], _REDONE])}
 
 
 def _write(

@@ -40,6 +40,8 @@ class ShardConfig:
     encoder: Encoder = field(default_factory=Encoder)
     folders: dict[str, str | None] = field(default_factory=dict)
     """The values that the file's folders, such as lang=de, give to columns that the spec names."""
+    fast_tokenizer: bool = False
+    """Whether the fast engine may be used. It changes no id, so it alone is not hashed."""
 
     @property
     def without_folders(self) -> "ShardConfig":
@@ -62,6 +64,7 @@ class ShardConfig:
             | self.encoder.settings()
             | {
                 "encoder": None,
+                "fast_tokenizer": None,
                 "options": {k: v for k, v in asdict(self.options).items() if v != unset[k]},
                 "where": {name: _described(each) for name, each in self.where.items()},
                 "transform": self.transform and (self.transform.name, self.transform.source_hash),
@@ -78,7 +81,9 @@ def _described(condition: Condition) -> Any:
     return condition.model_dump() if isinstance(condition, Range | Not) else condition
 
 
-def shard_config(batch_schema: BatchSchema, spec: SourceSpec, file: InputFile) -> ShardConfig:
+def shard_config(
+    batch_schema: BatchSchema, spec: SourceSpec, file: InputFile, fast_tokenizer: bool = False
+) -> ShardConfig:
     _check(batch_schema.mode, spec, file)
     encoder = _encoder(batch_schema, spec, file)
     used = encoder.columns + tuple(spec.casts)
@@ -101,7 +106,15 @@ def shard_config(batch_schema: BatchSchema, spec: SourceSpec, file: InputFile) -
     transform = Transform.find(spec.transform) if spec.transform else None
     where, folders = spec.where or {}, folder_columns(file.name, named)
     return ShardConfig(
-        file.format, options, where, transform, spec.casts, spec.group_column, encoder, folders
+        file.format,
+        options,
+        where,
+        transform,
+        spec.casts,
+        spec.group_column,
+        encoder,
+        folders,
+        fast_tokenizer,
     )
 
 

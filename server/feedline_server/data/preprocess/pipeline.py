@@ -28,7 +28,7 @@ class RecordPipeline:
 
     def __init__(self, file: str, config: ShardConfig) -> None:
         self._file, self._config = file, config
-        self.findings = Findings(config.options.skip_bad)
+        self.findings = Findings(config.options.skip_bad, config.fast_tokenizer)
         self.skipped = self.findings.skipped
         self.absent: dict[str, str] = {}
         """For each column that this file lacks and another may have, the error if none does.

@@ -10,7 +10,7 @@ import pyarrow as pa
 from feedline_server.data.cache.entries import Cache
 from feedline_server.data.cache.shard_files import IDS
 from feedline_server.data.formats import Chunk
-from feedline_server.data.tokenization.tokenizer import Ragged
+from feedline_server.data.tokenization.engines import Ragged
 
 Columns = dict[str, pa.Array]
 Selection = tuple[Sequence[int], Callable[[], Columns]]

@@ -9,15 +9,18 @@ from numpy.typing import NDArray
 
 from feedline_server.data.cache.entries import Cache
 from feedline_server.data.formats import Chunk
+from feedline_server.data.formats.findings import Findings
 from feedline_server.data.tokenization.base import Columns, Encoder, Selection
 from feedline_server.data.tokenization.chat import messages as reading
 from feedline_server.data.tokenization.chat.encoder import Document, masked_columns
 from feedline_server.data.tokenization.chat.labeller import Labelled, open_labeller
+from feedline_server.data.tokenization.engines import Ragged, ragged
 from feedline_server.data.tokenization.text import texts
-from feedline_server.data.tokenization.tokenizer import BYTES, open_cached
+from feedline_server.data.tokenization.tokenizer import BYTES, CachedTokenizer, open_cached
 from feedline_server.errors import DataError
 from feedline_server.spec.text_template import Template
 
+_Ids = NDArray[np.uint32]
 _PROMPT_CHANGES = (
     "Some prompts have other ids alone than before their completion, so labels begin where the two "
     "differ, as in trl. Move white space from the end of a prompt to the start of its completion, "
@@ -62,8 +65,8 @@ class CompletionEncoder(Encoder):
 
         def columns() -> Columns:
             encoded = [
-                *self._encode_chats(cache, list(chats.values())),
-                *self._encode_texts(cache, list(pairs.values())),
+                *self._encode_chats(cache, list(chats.values()), chunk.findings),
+                *self._encode_texts(cache, list(pairs.values()), chunk.findings),
             ]
             documents = {}
             for index, (prompt, (ids, mask)) in zip([*chats, *pairs], encoded, strict=True):
@@ -142,45 +145,53 @@ class CompletionEncoder(Encoder):
                 )
 
     def _encode_chats(
-        self, cache: Cache, chats: list[tuple[str, Labelled]]
-    ) -> Iterator[tuple[Sequence[int], Document]]:
+        self, cache: Cache, chats: list[tuple[str, Labelled]], findings: Findings
+    ) -> Iterator[tuple[_Ids, Document]]:
         if not chats:
             return
         tokenizer = open_cached(cache.root, self.tokenizer)
         prompts = [prompt for prompt, _ in chats]
-        alone = tokenizer.backend.encode_batch_fast(prompts, add_special_tokens=False)
+        alone = _split(tokenizer.ids(prompts, findings, add_special_tokens=False))
         located = tokenizer.locate([chat.text for _, chat in chats])
         for prompt, (_, chat), (ids, places) in zip(alone, chats, located, strict=True):
-            yield prompt.ids, (ids, chat.mask(places))
+            yield prompt, (ids, chat.mask(places))
 
     def _encode_texts(
-        self, cache: Cache, pairs: list[tuple[str, str]]
-    ) -> Iterator[tuple[Sequence[int], Document]]:
+        self, cache: Cache, pairs: list[tuple[str, str]], findings: Findings
+    ) -> Iterator[tuple[_Ids, Document]]:
         if not pairs:
             return
         if self.eos_id is None:
             raise DataError("the tokenizer names no end-of-document token. Set the job's `eos_id`.")
         if self.tokenizer == BYTES:
-            prompts = [list(prompt.encode()) for prompt, _ in pairs]
-            wholes = [[*"".join(pair).encode(), self.eos_id] for pair in pairs]
+            prompts = ragged([prompt.encode() for prompt, _ in pairs])
+            wholes = ragged([[*"".join(pair).encode(), self.eos_id] for pair in pairs])
         else:
-            backend = open_cached(cache.root, self.tokenizer).backend
-            prompts = [each.ids for each in backend.encode_batch_fast([pair[0] for pair in pairs])]
-            wholes = _with_end(backend, ["".join(pair) for pair in pairs], self.eos_id)
-        for prompt, whole in zip(prompts, wholes, strict=True):
-            yield prompt, (np.array(whole, np.uint32), np.ones(len(whole), np.uint8))
+            tokenizer = open_cached(cache.root, self.tokenizer)
+            prompts = tokenizer.ids([prompt for prompt, _ in pairs], findings)
+            wholes = _with_end(tokenizer, ["".join(pair) for pair in pairs], self.eos_id, findings)
+        for prompt, whole in zip(_split(prompts), _split(wholes), strict=True):
+            yield prompt, (whole, np.ones(len(whole), np.uint8))
 
 
-def _with_end(backend: Any, wholes: list[str], eos_id: int) -> list[list[int]]:
+def _with_end(
+    tokenizer: CachedTokenizer, wholes: list[str], eos_id: int, findings: Findings
+) -> Ragged:
     """trl writes the end token into the text. One that the tokenizer would not find goes by id."""
-    token = backend.get_added_tokens_decoder().get(eos_id)
-    if token is None or backend.encode_special_tokens:
-        return [[*each.ids, eos_id] for each in backend.encode_batch_fast(wholes)]
+    token = tokenizer.backend.get_added_tokens_decoder().get(eos_id)
+    if token is None or tokenizer.backend.encode_special_tokens:
+        ids, lengths = tokenizer.ids(wholes, findings)
+        return np.insert(ids, np.cumsum(lengths), eos_id), lengths + 1
     ended = [whole.removesuffix(token.content) + token.content for whole in wholes]
-    return [each.ids for each in backend.encode_batch_fast(ended)]
+    return tokenizer.ids(ended, findings)
 
 
-def _shared_ids(prompt: Sequence[int], ids: NDArray[np.uint32]) -> int:
+def _split(documents: Ragged) -> list[_Ids]:
+    ids, lengths = documents
+    return np.split(ids, np.cumsum(lengths)[:-1])
+
+
+def _shared_ids(prompt: _Ids, ids: _Ids) -> int:
     length = min(len(prompt), len(ids))
     differing = np.flatnonzero(ids[:length] != prompt[:length])
     return int(differing[0]) if len(differing) else length

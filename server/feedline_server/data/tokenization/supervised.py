@@ -1,9 +1,8 @@
 """Records whose input and answer are apart: sequence to sequence, and classification."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, compress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,9 @@ from feedline_server.data.cache.shard_files import IDS, LABEL, TARGET, TRUNCATED
 from feedline_server.data.formats import Chunk
 from feedline_server.data.tokenization.base import Columns, Encoder, Selection, id_column
 from feedline_server.data.tokenization.class_labels import class_labels
+from feedline_server.data.tokenization.engines import ragged
 from feedline_server.data.tokenization.text import texts
-from feedline_server.data.tokenization.tokenizer import Ragged, open_backend
+from feedline_server.data.tokenization.tokenizer import open_backend
 from feedline_server.errors import DataError
 from feedline_server.spec.source import SourceSpec
 from feedline_server.spec.text_template import Template
@@ -116,7 +116,7 @@ class SupervisedEncoder(Encoder):
             kept = _kept(encodings[row].sequence_ids, self.seq_len - special, self.truncation_side)
             for rows in found.values():
                 rows[row] = list(compress(rows[row], kept))
-        columns = {name: id_column(_ragged(rows))[IDS] for name, rows in found.items()}
+        columns = {name: id_column(ragged(rows))[IDS] for name, rows in found.items()}
         return columns, truncated
 
     def _targets(self, cache: Cache, targets: list[str]) -> _Encoded:
@@ -126,7 +126,7 @@ class SupervisedEncoder(Encoder):
         kept = slice(room) if self.truncation_side == "right" else slice(-room, None)
         backend = open_backend(cache, self.tokenizer)
         bare = [each.ids for each in backend.encode_batch_fast(targets, add_special_tokens=False)]
-        whole = _ragged([[*prefix, *ids[kept], *suffix] for ids in bare])
+        whole = ragged([[*prefix, *ids[kept], *suffix] for ids in bare])
         return id_column(whole, TARGET), np.array([len(ids) > room for ids in bare])
 
 
@@ -150,8 +150,3 @@ def _check_room(key: str, limit: int, special: int, is_pair: bool) -> None:
             f"a `{key}` of {limit} leaves no room for text beside the tokenizer's {special} "
             f"special token(s). Make it {least} or more."
         )
-
-
-def _ragged(documents: Sequence[Sequence[int]]) -> Ragged:
-    lengths = np.fromiter(map(len, documents), np.int64, len(documents))
-    return np.fromiter(chain.from_iterable(documents), np.uint32, lengths.sum()), lengths

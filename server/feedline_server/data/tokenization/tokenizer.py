@@ -1,8 +1,9 @@
 """Tokenizers, pinned into the cache so that a job outlives the Hub and later edits."""
 
 import json
+import threading
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -14,13 +15,15 @@ from feedline._wire import hash_vocabulary
 from feedline_server.data.cache.entries import Cache, Meta, cache_key
 from feedline_server.data.cache.manifest import BatchSchema, TokenizerConventions
 from feedline_server.data.formats.findings import Findings
+from feedline_server.data.tokenization.engines import FastEngine, Ragged, reference_ids
 from feedline_server.errors import DataError
+from feedline_server.util.arrays import ranges
 
 BYTES = "bytes"
 BYTES_EOS, BYTES_PAD = 256, 257
+_LEAST_FOR_FAST = 1 << 16
+"""Characters. The reference is through with fewer before the fast engine has loaded."""
 
-Ragged = tuple[NDArray[Any], NDArray[np.int64]]
-"""The ids of some documents end to end, and each document's length."""
 _Loaded = tuple[Meta, Meta, TokenizerConventions]
 """A tokenizer's definition, the settings that are hashed with it, and those that are not."""
 
@@ -56,15 +59,14 @@ class _Bytes:
 
 
 class CachedTokenizer:
-    """The Rust backend that `AutoTokenizer` built, which gives its ids at twice its speed."""
+    """The Rust backend that `AutoTokenizer` built, and a faster engine for the same ids."""
 
     def __init__(self, cache: Cache, key: str) -> None:
         import tokenizers
 
+        self._cache, self._key, self._loading = cache, key, threading.Lock()
         meta = cache.meta("tokenizers", key)
-        cache.check_file("tokenizers", key, "tokenizer.json", whole=True)
-        definition = cache.map("tokenizers", key, "tokenizer.json").to_pybytes()
-        self.backend = tokenizers.Tokenizer.from_buffer(definition)
+        self.backend = tokenizers.Tokenizer.from_buffer(self._definition())
         self.backend.encode_special_tokens = meta["split_special_tokens"]
         probe = self.backend.encode("a")
         added = [
@@ -73,21 +75,40 @@ class CachedTokenizer:
         ] or [None]
         self._added_first, self._added_last = added[0], added[-1]
 
+    def _definition(self) -> bytes:
+        self._cache.check_file("tokenizers", self._key, "tokenizer.json", whole=True)
+        return bytes(self._cache.map("tokenizers", self._key, "tokenizer.json"))
+
+    @cached_property
+    def _fast(self) -> FastEngine | None:
+        return FastEngine.if_faithful(self._definition().decode(), self.backend)
+
+    def ids(self, texts: list[str], findings: Findings, add_special_tokens: bool = True) -> Ragged:
+        """Return each text's ids, from the fastest engine that the file may use."""
+        if findings.fast_tokenizer and sum(map(len, texts)) >= _LEAST_FOR_FAST:
+            with self._loading:
+                fast = self._fast
+            if fast:
+                return fast.ids(texts, add_special_tokens)
+        return reference_ids(self.backend, texts, add_special_tokens)
+
     def encode(self, texts: list[str], eos_id: int, findings: Findings) -> Ragged:
-        documents = [encoding.ids for encoding in self.backend.encode_batch_fast(texts)]
-        doubled_start = [self._added_first] * 2
-        is_special = eos_id in self.backend.get_added_tokens_decoder()
-        for ids in documents:
-            if ids[:2] == doubled_start:
-                del ids[0]
-            if self._added_last == eos_id:
-                ids.pop()
-            if is_special and ids[-1:] == [eos_id]:
-                findings.corrections.add("a text that ends in the end token gets no second one")
-            else:
-                ids.append(eos_id)
-        lengths = np.fromiter(map(len, documents), np.int64, len(documents))
-        return np.fromiter(chain.from_iterable(documents), np.uint32, lengths.sum()), lengths
+        ids, lengths = self._trimmed(*self.ids(texts, findings), eos_id)
+        ends, is_open = np.cumsum(lengths), np.ones(len(lengths), bool)
+        if eos_id in self.backend.get_added_tokens_decoder():
+            is_open[lengths > 0] = ids[ends[lengths > 0] - 1] != eos_id
+        if not is_open.all():
+            findings.corrections.add("a text that ends in the end token gets no second one")
+        return np.insert(ids, ends[is_open], eos_id), lengths + is_open
+
+    def _trimmed(self, ids: NDArray[Any], lengths: NDArray[np.int64], eos_id: int) -> Ragged:
+        """Leave out an added end token, and an added start token that the text has already."""
+        starts, doubled = np.cumsum(lengths) - lengths, np.zeros(len(lengths), bool)
+        if (first := self._added_first) is not None:
+            at = starts[lengths > 1]
+            doubled[lengths > 1] = (ids[at] == first) & (ids[at + 1] == first)
+        kept = lengths - doubled - (self._added_last == eos_id)
+        return ids if kept.sum() == len(ids) else ids[ranges(starts + doubled, kept)], kept
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.backend.decode(ids, skip_special_tokens=False))
