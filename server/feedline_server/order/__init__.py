@@ -4,8 +4,10 @@ Nothing here does I/O, reads a clock or uses a library's random stream, and all 
 without replaying those before. Start with `Timeline` in `timeline.py`, which divides a job into
 phases. A `Phase` picks each row's source with a `Mixture`, and its sample with `shuffle.permute`.
 A source that is repacked, has grown or has lost records goes by its `SourceOrder`.
+Under `balance`, `balanced_order` then moves the rows within each step.
 """
 
+from feedline_server.order.balance import balanced_order
 from feedline_server.order.catalog import Binning, OrderConfig
 from feedline_server.order.draws.source_order import SourceOrder
 from feedline_server.order.epochs import Epoch, EpochSchedule, Rescheduling, Shape
@@ -44,5 +46,6 @@ __all__ = [
     "SourceOrder",
     "Timeline",
     "Window",
+    "balanced_order",
     "derive_key",
 ]

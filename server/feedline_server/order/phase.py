@@ -106,17 +106,24 @@ class Phase:
             bucket_steps=steps,
         )
 
-    def draws(self, steps: range, rank: int = 0, world_size: int = 1) -> Draws:
-        """Return one rank's rows of some steps of this phase, at a cost of those rows alone."""
+    def draws(
+        self, steps: range, rank: int = 0, world_size: int = 1, picks: Ints | None = None
+    ) -> Draws:
+        """Return one rank's rows of some steps of this phase, at a cost of those rows alone.
+
+        They are its slice of each step, unless `picks` has each one's number in its step.
+        """
         numbers = np.arange(steps.start, steps.stop)
         buckets, turns = self._picker.locate(numbers - self.state.step)
         rows = np.array(self.rows)[buckets] // world_size
         draws = Draws(rows, *np.empty((4, rows.sum()), np.int64))
         for bucket in np.unique(buckets).tolist():
             chosen = buckets == bucket
-            slots = self._slots(bucket, numbers[chosen], rank, world_size)
-            positions = turns[chosen, None] * self.rows[bucket] + slots
             where = slice(None) if chosen.all() else np.repeat(chosen, rows)
+            size = self.rows[bucket]
+            own: Ints = np.arange(rank * size // world_size, (rank + 1) * size // world_size)
+            own = own if picks is None else picks[where].reshape(-1, len(own))
+            positions = turns[chosen, None] * size + self._slots(bucket, numbers[chosen], own)
             members, *found = self._samples(bucket, positions.ravel())
             draws.source[where] = members
             draws.sample[where], draws.epoch[where], draws.partition[where] = found
@@ -137,14 +144,12 @@ class Phase:
         mixture = self._buckets[bucket]
         turn, slot = divmod(mixture.position_of(member, draw), self.rows[bucket])
         step = self.state.step + self._picker.position_of(bucket, turn)
-        return step, (slot - int(self._slots(bucket, np.array([step]), 0, 1).flat[0])) % self.rows[
-            bucket
-        ]
+        first = int(self._slots(bucket, np.array([step]), np.array([0])).flat[0])
+        return step, (slot - first) % self.rows[bucket]
 
-    def _slots(self, bucket: int, steps: Ints, rank: int, world_size: int) -> Ints:
-        """Place a rank's rows in each step, rotated so that no rank is tied to one source."""
+    def _slots(self, bucket: int, steps: Ints, slots: Ints) -> Ints:
+        """Place some rows in each step, rotated so that no rank is tied to one source."""
         rows = self.rows[bucket]
-        slots = np.arange(rank * rows // world_size, (rank + 1) * rows // world_size)
         if np.count_nonzero(self._buckets[bucket].shares) == 1:
             return slots
         key = np.array([derive_key("rotation", self.config.seed)], np.uint64)

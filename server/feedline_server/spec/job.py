@@ -151,6 +151,7 @@ class JobSpec(SampleSpec):
     batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] | None = None
     seed: int = 0
     shuffle: bool = True
+    balance: bool = False
     temperature: Annotated[float, Field(gt=0)] = 1.0
     unimax: Annotated[float, Field(gt=0)] | None = None
     steps: PositiveInt | None = None
@@ -239,6 +240,15 @@ class JobSpec(SampleSpec):
             raise ValueError(
                 f"a step would have {tokens:,} tokens, and the limit is {MAX_STEP_TOKENS:,}. "
                 "Use fewer or shorter rows."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_balance(self) -> "JobSpec":
+        if self.balance and not self.traits.has_tokens:
+            raise ValueError(
+                "`balance` goes by the lengths of documents in tokens, so it has no effect in mode "
+                "'rows'. Set `mode` to pack, pad, binpack or bucket, or remove `balance`."
             )
         return self
 

@@ -90,7 +90,7 @@ class Operations:
 
     def find(self, name: str, source: str, file: str, row: int) -> FindReport:
         """Trace a record to its steps."""
-        return find(self.registry.get(name).snapshot, source, file, row)
+        return find(ShardResolver(self._prefetcher, self.registry.get(name)), source, file, row)
 
     def change(
         self, name: str, spec: ChangeSpec, *, key: str | None = None, partial: bool = False

@@ -1,7 +1,7 @@
 """Planning many steps at once, because one call into NumPy costs as much as thousands of rows."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import cast
 
@@ -14,8 +14,9 @@ from feedline_server.jobs.batches.segments import Lot, SegmentFinder
 from feedline_server.jobs.batches.splits import Split
 from feedline_server.jobs.batches.streamed import ResidentShards, ShardResolver
 from feedline_server.jobs.state.plan import Plan
-from feedline_server.order import Phase
+from feedline_server.order import Draws, Phase, balanced_order
 from feedline_server.order.arrays import groups
+from feedline_server.util.arrays import bounds_of
 
 BLOCK_ROWS = 16_384
 _FIRST_ROWS = 256
@@ -46,14 +47,27 @@ class Block:
 
     Its arrays have an item for each row, with the steps end to end. It holds no data, but keeps
     the streamed shards that it draws from on disk. A frame thread makes it.
+
+    Under `balance`, a block of whole steps orders them itself. One of a part of each step cannot,
+    so it is given `picks`: its slices of the `order` of such a block.
     """
 
     def __init__(
-        self, split: Split, resident: ResidentShards, rank: int = 0, world_size: int = 1
+        self,
+        split: Split,
+        resident: ResidentShards,
+        rank: int = 0,
+        world_size: int = 1,
+        picks: Ints | None = None,
     ) -> None:
         self._sampler = sampler = split.sampler_at(resident.steps.start)
         self.split, self.sources, self.steps = split, sampler.sources, resident.steps
-        self.draws = sampler.draws(self.steps, rank, world_size)
+        if split.balance and world_size > 1:
+            assert isinstance(sampler, Phase)
+            assert picks is not None
+            self.draws = sampler.draws(self.steps, rank, world_size, picks)
+        else:
+            self.draws = sampler.draws(self.steps, rank, world_size)
         self._resident = resident  # Its shards are not evicted while this refers to it.
         self._first_ids = np.cumsum([0, *(len(source.grown) or 1 for source in self.sources)])
         self._dataset_ids = self._first_ids[self.draws.source] + self.draws.partition
@@ -61,6 +75,8 @@ class Block:
         self._files = resident.place(self.draws, self._dataset_ids, int(self._first_ids[-1]))
         self._bounds = np.concatenate([[0], np.cumsum(self.draws.rows)])
         self._finder = SegmentFinder()
+        self.order = self._balance() if split.balance and world_size == 1 else picks
+        """Under `balance`, the number that each row would have in its step without that."""
 
     @classmethod
     def starting(
@@ -72,12 +88,16 @@ class Block:
         world_size: int = 1,
         *,
         most_rows: int = BLOCK_ROWS,
+        picks_of: Callable[[Split, range, int, int], Ints] | None = None,
     ) -> "Block":
         """Plan the steps from one on, as far as their streamed shards are on disk."""
         rows = min(most_rows * world_size, _MOST_GLOBAL_ROWS)
         most = max(1, rows // max(split.sampler_at(start).rows))
         steps = range(start, min(start + most, split.steady_until(start)))
-        return cls(split, shard_resolver.resident(split, steps), rank, world_size)
+        resident, picks = shard_resolver.resident(split, steps), None
+        if picks_of and split.balance and world_size > 1:
+            picks = picks_of(split, resident.steps, rank, world_size)
+        return cls(split, resident, rank, world_size, picks)
 
     def steps_of(self, steps: range) -> slice:
         """Return where some of its steps are, in an array with an item for each step."""
@@ -110,6 +130,17 @@ class Block:
             own = segments[places]
             data, own["file"] = self.file(number)
             yield data, own, places
+
+    def _balance(self) -> Ints:
+        """Move the rows within each step, by what attention to each document alone costs."""
+        rows, draws = self.rows, self.draws
+        squares = np.square(rows.segments["length"], dtype=np.int64)
+        order = balanced_order(np.diff(bounds_of(squares)[rows.bounds]), draws.rows)
+        moved = order + self._bounds[:-1].repeat(draws.rows)
+        self.rows, self._dataset_ids = rows.take(moved), self._dataset_ids[moved]
+        columns = draws.source, draws.sample, draws.epoch, draws.partition
+        self.draws = Draws(draws.rows, *(column[moved] for column in columns))
+        return order
 
     def _dataset(self, dataset_id: int) -> Dataset:
         if file := self._files.get(dataset_id):

@@ -142,7 +142,8 @@ class FrameBuilder:
             )
             place = step, self._rank, self._world_size
             started, stored = time.thread_time(), self._stored(split)
-            block = Block.starting(split, shard_resolver, *place, most_rows=self._block_size.rows)
+            rows, picks = self._block_size.rows, self._global_stats.picks
+            block = Block.starting(split, shard_resolver, *place, most_rows=rows, picks_of=picks)
             if split.batch_schema.mode.has_tokens and not set(TOKEN_FIELDS).isdisjoint(stored):
                 self._gatherer = TokenGatherer(block, stored, self.gather)
             self._block_size.adapt(block, started)

@@ -29,6 +29,8 @@ class Split(Protocol):
 
     batch_schema: BatchSchema
     seed: int
+    balance: bool
+    """Whether each step's rows are ordered by their cost."""
 
     def end_by(self, step: int = FOREVER) -> int | None: ...
 
@@ -50,6 +52,8 @@ class EvalSplit:
 
     A name stands for the first data that was held out under it, so a swap does not move a metric.
     """
+
+    balance = False
 
     def __init__(self, plan: Plan, names: Sequence[str] | None) -> None:
         self.batch_schema, self.rows, self.seed = plan.batch_schema, plan.rows, plan.seed

@@ -42,6 +42,8 @@ class Identity:
             "on_exhausted": spec.on_exhausted,
             "weights": prepared.weights,
         }
+        if spec.balance:  # Only then, so that other jobs take the checkpoints of release 0.1.0.
+            settings["balance"] = True
         self._settings = {name: json_hash(value, 4) for name, value in settings.items()}
         self._sources = {
             s.name: json_hash([s.key, s.max_epochs, *(r.window for r in s.revisions)], 6)
@@ -63,6 +65,8 @@ class Identity:
         settings, sources = (part.split("-") for part in parts)
         given = dict(zip(self._settings, settings, strict=False))
         differing = [name for name, value in self._settings.items() if given.get(name) != value]
+        if len(settings) > len(self._settings):
+            differing.append("balance")
         if unknown := [name for name, value in self._sources.items() if value not in sources]:
             differing.append(f"the source(s) {quote_names(unknown)}")
         elif len(sources) != len(self._sources):

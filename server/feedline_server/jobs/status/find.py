@@ -8,22 +8,25 @@ from itertools import groupby, islice
 import numpy as np
 from pydantic import BaseModel
 
-from feedline_server.errors import Invalid, NotFound
-from feedline_server.jobs.state.job import JobSnapshot
+from feedline_server.errors import Conflict, Invalid, NotFound
+from feedline_server.jobs.batches.streamed import ShardResolver
 from feedline_server.jobs.state.plan import Plan
+from feedline_server.jobs.status.inspect_step import step_block
 from feedline_server.order import Binning, Phase, Source, SourceOrder
 from feedline_server.order.arrays import NONE
 from feedline_server.order.shuffle import Ints
 from feedline_server.util.text import suggest, which_file
 
 MOST_PLACES = 1000
+_MOST_STREAMED_STEPS = 16
 
 
 class Place(BaseModel):
     """A row of a step over all ranks, and the source's epoch there."""
 
     step: int
-    row: int
+    row: int | None
+    """None under `balance`, if it depends on streamed files that were not read for this."""
     epoch: int
 
 
@@ -50,8 +53,9 @@ class _Stretch:
         return self.phase.sources[self.member]
 
 
-def find(snapshot: JobSnapshot, source: str, file: str, row: int) -> FindReport:
+def find(shard_resolver: ShardResolver, source: str, file: str, row: int) -> FindReport:
     """Return the places of a record, in any file that has the same content."""
+    snapshot = shard_resolver.job.snapshot
     plan, cursor = snapshot.plan, snapshot.run_state.cursor
     search = _Search(plan, source, file, row)
     end = plan.epoch_schedule.end
@@ -65,15 +69,46 @@ def find(snapshot: JobSnapshot, source: str, file: str, row: int) -> FindReport:
         min((place for each in stretches for place in search.first(each)), key=_order, default=None)
         for stretches in search.by_phase(range(cursor, end))
     )
-    return FindReport(
+    report = FindReport(
         served=served[-MOST_PLACES:],
         next=next(filter(None, coming), None),
         served_earlier=len(served) > MOST_PLACES,
     )
+    if plan.balance:
+        _follow_balance(shard_resolver, plan, [*report.served, *filter(None, [report.next])])
+        report.served.sort(key=_order)
+    return report
 
 
 def _order(place: Place) -> tuple[int, int]:
-    return place.step, place.row
+    return place.step, place.row or 0
+
+
+def _follow_balance(shard_resolver: ShardResolver, plan: Plan, places: list[Place]) -> None:
+    """Move places to where `balance` puts their rows, which takes the lengths of all in a step.
+
+    Streamed files may have to be fetched for that, so only the latest steps that need any get it.
+    """
+    streamed = 0
+    for step, own in groupby(reversed(places), lambda place: place.step):
+        phase = plan.sampler_at(step)
+        is_streamed = any(s.is_streamed and phase.shares[s.name] for s in phase.sources)
+        streamed += is_streamed
+        is_skipped = is_streamed and streamed > _MOST_STREAMED_STEPS
+        moved = None if is_skipped else _balanced_rows(shard_resolver, plan, step)
+        for place in own:
+            place.row = None if moved is None else int(moved[place.row])
+
+
+def _balanced_rows(shard_resolver: ShardResolver, plan: Plan, step: int) -> Ints | None:
+    """Return where each row of a step goes; None if that is far ahead or has changed just now."""
+    try:
+        block = step_block(shard_resolver, step)
+    except (Conflict, NotFound):
+        return None
+    assert block.order is not None
+    is_same = block.split.history(step + 1) == plan.history(step + 1)
+    return np.argsort(block.order) if is_same else None
 
 
 class _Search:

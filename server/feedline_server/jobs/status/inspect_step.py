@@ -62,7 +62,7 @@ def step_report(
     limit: int | None = None,
 ) -> StepReport:
     """Trace each row of a step to its records."""
-    block = _block(shard_resolver, step)
+    block = step_block(shard_resolver, step)
     draws, schema = block.draws, block.split.batch_schema
     width = block.split.seq_len_at(step) or schema.shaping.width or _TOKENS_IN_A_RECORD
     most = max(1, _MOST_TOKENS // width) if full else len(draws.source)
@@ -111,7 +111,7 @@ def _token_rows(block: Block, page: range, *, full: bool) -> Iterator[_Described
         yield records, preview_of(texts)
 
 
-def _block(shard_resolver: ShardResolver, step: int) -> Block:
+def step_block(shard_resolver: ShardResolver, step: int) -> Block:
     """Wait for a step's streamed files, but do not read a corpus through to find a distant step."""
     kept: list[object] = []
     first = shard_resolver.job.snapshot

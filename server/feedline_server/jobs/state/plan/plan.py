@@ -74,6 +74,7 @@ class Plan:
         self.batch_schema, self.rows = prepared.contract, prepared.rows
         self.order = ORDERS[journal.created.order]
         self.seed = derive_key("readers", spec.seed)
+        self.balance = spec.balance
         self.identity: Identity = earlier.identity if earlier else Identity(spec, prepared)
         self.catalog: DataCatalog = earlier.catalog if earlier else DataCatalog(cache, prepared)
         self.catalog.add(journal.log)
