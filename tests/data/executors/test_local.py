@@ -85,3 +85,13 @@ def test_workers_are_counted_by_the_memory_of_the_container(tmp_path, line, file
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert workers_that_fit(tmp_path) == count
+
+
+def test_a_worker_that_is_started_early_takes_the_next_task():
+    before = set(psutil.Process().children())
+    with LocalExecutor(1) as executor:
+        executor.start_workers(3)
+        executor.start_workers(3)
+        started = {child.pid for child in set(psutil.Process().children()) - before}
+        assert executor.submit(os.getpid).result() in started
+        assert len(executor._idle) == 1

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -36,6 +37,9 @@ class TaskExecutor(Executor):
     def submit_without_torch(self, fn: Callable[..., T], /, *args: Any) -> Future[T]:
         """Submit a task that uses transformers, which would spend seconds on importing PyTorch."""
         return self.submit(fn, *args)
+
+    def start_workers(self, tasks: int) -> None:
+        """Get ready for so many tasks, which will be submitted soon."""
 
     def check_open(self) -> None:
         if self.closed:
@@ -74,6 +78,16 @@ class LocalExecutor(TaskExecutor):
 
     def submit_without_torch(self, fn: Callable[..., T], /, *args: Any) -> Future[T]:
         return self._enqueue(_Task(partial(fn, *args), torch=False))
+
+    def start_workers(self, tasks: int) -> None:
+        """A worker takes most of a second to start, which it can do while another is at work."""
+        with self._lock, suppress(OSError):  # The task that needs it will say what is wrong.
+            if self.closed or self._in_process:
+                return
+            workers = [*self._idle, *self._busy]
+            wanted = min(tasks, self.count) - sum(worker.torch for worker in workers)
+            for _ in range(min(wanted, self._most - len(workers))):
+                self._keep_idle(Worker(torch=True))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Kill the workers, and give up all tasks."""
@@ -142,7 +156,10 @@ class LocalExecutor(TaskExecutor):
         self._busy.remove(worker)
         if self.closed:
             worker.close()
-            return
+        else:
+            self._keep_idle(worker)
+
+    def _keep_idle(self, worker: Worker) -> None:
         timer = self._idle[worker] = threading.Timer(_IDLE_SECONDS, self._retire, [worker])
         timer.daemon = True
         timer.start()

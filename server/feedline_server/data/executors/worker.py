@@ -1,5 +1,6 @@
 """One local worker process, and how many of them fit into memory."""
 
+import gc
 import os
 import signal
 import sys
@@ -24,6 +25,8 @@ ENVIRONMENT = {
 _PROCESS_BYTES = 512 << 20
 """What is set aside for each worker, and for the server."""
 _POLL_SECONDS = 0.2
+_GC_THRESHOLD = 100_000
+"""Imports and parsing make many objects and few cycles, so frequent collections only cost time."""
 
 
 class WorkersDied(BrokenExecutor):
@@ -108,6 +111,8 @@ def _serve(pipe: Connection, parent: int, torch: bool) -> None:
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     with suppress(OSError):  # When memory runs out, Linux is to kill this before the server.
         Path("/proc/self/oom_score_adj").write_text("1000")
+    gc.freeze()
+    gc.set_threshold(_GC_THRESHOLD)
     if not torch:
         sys.modules["torch"] = None  # type: ignore[assignment]  # as if it were not installed
     with suppress(EOFError, ConnectionError):

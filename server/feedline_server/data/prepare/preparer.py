@@ -102,7 +102,8 @@ class Preparer:
         runner = TaskRunner(self._cache, self._workers, progress)
         with explained("the job's data"):
             found = _find(sources, resolver)
-            tokenizer = _pin_tokenizer(runner, sample_spec, resolver, next(iter(sources)))
+            files = sum(len(source.files) for source in found.values())
+            tokenizer = _pin_tokenizer(runner, sample_spec, resolver, next(iter(sources)), files)
             batch_schema = draft_schema(self._cache, sample_spec, tokenizer)
             manifests = self._prepare(runner, batch_schema, found, resolver, shard_order)
             if sample_spec.eval_fraction and not any(
@@ -339,13 +340,15 @@ def _find(sources: Mapping[str, SourceSpec], resolver: PathResolver) -> dict[str
 
 
 def _pin_tokenizer(
-    runner: TaskRunner, sample_spec: SampleSpec, resolver: PathResolver, source: str
+    runner: TaskRunner, sample_spec: SampleSpec, resolver: PathResolver, source: str, files: int = 0
 ) -> PinnedTokenizer | None:
+    """Meanwhile, workers start for the files that are to be read."""
     if (name := sample_spec.tokenizer) is None or name == BYTES:
         return PINNED_BYTES if name else None
     origin, overrides = resolver.tokenizer(name), resolver.chat_settings(sample_spec)
     runner.progress(Progress(source, "loading the tokenizer", 0, 0))
     future = runner.workers.submit_without_torch(pin_tokenizer, runner.cache, origin, overrides)
+    runner.workers.start_workers(files)
     try:
         return future.result()
     finally:

@@ -37,6 +37,7 @@ from feedline_server.errors import DataError
 
 MAX_GROUPS = 10_000
 _ENCODERS = 2  # one batch is in the tokenizer's threads while another's ids are collected
+_CHUNKS_AHEAD = 8  # so that reading goes on while the fast engine loads
 _REDONE = (
     "The fast tokenizer engine gave other ids than `tokenizers` for some text, so that file was "
     "tokenized again without it. Other files were compared only in part: to be sure of them, "
@@ -200,7 +201,7 @@ def _encode(
 ) -> Iterator[tuple[NDArray[np.int64], Columns]]:
     """Tokenize in the background, so that the cores stay busy while this thread reads."""
     pending: deque[tuple[NDArray[np.int64], Future[Columns], Columns]] = deque()
-    ahead = _ENCODERS if "tokenizer" in config.encoder.settings() else 0
+    ahead = _CHUNKS_AHEAD if "tokenizer" in config.encoder.settings() else 0
     with ThreadPoolExecutor(_ENCODERS) as threads:
         for chunk in chunks:
             indexes, encode = config.encoder.select(cache, chunk)

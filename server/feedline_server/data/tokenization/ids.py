@@ -14,8 +14,8 @@ from feedline_server.data.cache.shard_files import IDS, MASK
 from feedline_server.data.formats import Chunk
 from feedline_server.data.schema import is_list
 from feedline_server.data.tokenization.base import Encoder, Selection, id_column
+from feedline_server.data.tokenization.engines import Ragged
 from feedline_server.data.tokenization.own_masks import Role, apply_masks, hides_any
-from feedline_server.data.tokenization.tokenizer import Ragged
 from feedline_server.errors import DataError
 from feedline_server.spec.source import MAX_ID
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from feedline._wire import IGNORED
 from feedline_server.data.formats import Chunk
 from feedline_server.data.schema import is_list
-from feedline_server.data.tokenization.tokenizer import Ragged
+from feedline_server.data.tokenization.engines import Ragged
 
 Role = Literal["attention_mask", "labels", "loss_mask"]
 Flags = NDArray[np.bool_]

@@ -1,6 +1,7 @@
 """Plain text: a column or a template, served as text or as one document of ids."""
 
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
 import pyarrow as pa
@@ -58,7 +59,8 @@ def texts(chunk: Chunk, template: Template) -> tuple[list[int], list[str]]:
 
 def _is_all_text(values: list[Any]) -> bool:
     """Most chunks are, and need no look at each record."""
-    return set(map(type, values)) == {str} and all(values) and is_unicode("".join(values))
+    are_strings = set(map(type, values)) == {str} and all(values)
+    return are_strings and all(map(is_unicode, filterfalse(str.isascii, values)))
 
 
 def _render(template: Template, values: tuple[Any, ...]) -> str:
