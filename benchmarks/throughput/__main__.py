@@ -5,6 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from benchmarks.prepare import prepare
 from benchmarks.throughput import chart, rates, trainers, watched
 from benchmarks.throughput.report import Report
 from benchmarks.throughput.workloads import Workloads
@@ -13,6 +14,7 @@ from tests.support.redis_server import RedisServer
 SECTIONS = {
     section.__name__: section
     for section in (
+        prepare,
         *(rates.tokens, rates.rows, rates.blobs, rates.scale),
         *(trainers.paced, trainers.crowd, trainers.footprint, watched.watched),
     )
