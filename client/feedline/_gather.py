@@ -9,8 +9,7 @@ import ctypes
 import mmap
 import os
 import resource
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-_THREADS = 32
 _OPEN_FILES = 64
-_LONGEST_READ = 1 << 20
+_LONGEST_REQUEST = 128 << 10
+"""Linux may drop what a request has beyond its disk's read-ahead, which is this by default."""
 _PROBES, _PROBES_AFTER_A_MISS = 8, 64
 _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 
@@ -108,11 +107,11 @@ class Gatherer:
     def is_cold(self, slices: Slices, *, may_wait: bool = True) -> bool:
         """Tell whether a payload has to come from disk or, unless it `may_wait`, raise."""
         probes = _PROBES_AFTER_A_MISS if self.was_cold else _PROBES
-        self.was_cold, before = False, _major_faults()
+        self.was_cold, before = False, major_faults()
         for number, start, stop in slices.table.T[:: slices.table.shape[1] // probes + 1].tolist():
             if (region := slices.regions[number]).file and stop > start:
                 region.data[(start + stop) // 2]
-                if _major_faults() > before:
+                if major_faults() > before:
                     self.was_cold = True
                     break
         if self.was_cold and not may_wait:
@@ -125,55 +124,54 @@ class Gatherer:
         """Return a payload between two other things. Raises OSError if a file has changed."""
         if self.is_cold(slices, may_wait=may_wait):
             return b"".join([before, read(slices), after])
-        faults = _major_faults()
+        faults = major_faults()
         joined = b"".join([before, *slices.views(), after])
-        self.was_cold = _major_faults() > faults
+        self.was_cold = major_faults() > faults
         return joined
 
 
 def read(slices: Slices) -> memoryview:
-    """Return a payload from the files themselves, with many reads under way at once."""
+    """Return a payload from the files themselves, with many reads under way at once.
+
+    The kernel is told of all the ranges before the first is waited for. That keeps a disk busier
+    than threads do, and unlike a fault in a map, a read lets other threads run while it waits.
+    """
     payload, place = np.empty(slices.size, np.uint8).data, 0
     by_file: dict[FileId, list[tuple[memoryview, int]]] = {}
-    for number, start, stop in slices.table.T.tolist():
+    for number, start, stop in zip(*slices.table.tolist(), strict=True):
         data, file, offset = slices.regions[number]
         target, place = payload[place : place + stop - start], place + stop - start
         if file is None:
             target[:] = data[start:stop]
-            continue
-        by_file.setdefault(file, []).extend(
-            (target[at : at + _LONGEST_READ], offset + start + at)
-            for at in range(0, stop - start, _LONGEST_READ)
-        )
+        elif stop > start:
+            by_file.setdefault(file, []).append((target, offset + start))
     files = list(by_file)
     for first in range(0, len(files), _OPEN_FILES):
         with ExitStack() as stack:
-            reads = []
+            descriptors = {}
             for file in files[first : first + _OPEN_FILES]:
-                stack.callback(os.close, descriptor := file.open())
-                if hasattr(os, "posix_fadvise"):
-                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
-                reads += [(file, descriptor, *each) for each in by_file[file]]
-            pending, pool = iter(reads), _pool(os.getpid())
-            workers = [pool.submit(_read_each, pending) for _ in range(min(_THREADS, len(reads)))]
-            for worker in wait(workers).done:
-                worker.result()
+                descriptors[file] = file.open()
+                stack.callback(os.close, descriptors[file])
+                _ask_for(descriptors[file], by_file[file])
+            for file, descriptor in descriptors.items():
+                for target, offset in by_file[file]:
+                    if os.preadv(descriptor, [target], offset) < len(target):
+                        raise OSError(f"{file.path} has been cut short")
     return payload
 
 
-def _read_each(pending: Iterator[tuple[FileId, int, memoryview, int]]) -> None:
-    for file, descriptor, target, offset in pending:
-        if os.preadv(descriptor, [target], offset) < len(target):
-            raise OSError(f"{file.path} has been cut short")
+def _ask_for(descriptor: int, reads: list[tuple[memoryview, int]]) -> None:
+    if not hasattr(os, "posix_fadvise"):
+        return
+    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+    for target, offset in reads:
+        for done in range(0, len(target), _LONGEST_REQUEST):
+            size = min(len(target) - done, _LONGEST_REQUEST)
+            os.posix_fadvise(descriptor, offset + done, size, os.POSIX_FADV_WILLNEED)
 
 
-@cache
-def _pool(_: int) -> ThreadPoolExecutor:
-    """One for each process id, as threads do not outlast a fork."""
-    return ThreadPoolExecutor(_THREADS, "feedline-disk")
-
-
-def _major_faults() -> int:
+def major_faults() -> int:
+    """Count the times that this thread has waited for the disk through a map."""
     return resource.getrusage(_THIS_THREAD).ru_majflt
 
 

@@ -1,5 +1,6 @@
 """The process's memory maps: one for a file however many sources read it, and only so many."""
 
+import mmap
 import os
 import threading
 import time
@@ -12,7 +13,7 @@ from weakref import WeakValueDictionary
 
 import pyarrow as pa
 
-from feedline._gather import FileId, Region, advise_random
+from feedline._gather import FileId, Region, advise_random, libc
 from feedline_server.data.cache.entries import Cache, Kind
 from feedline_server.errors import Damaged
 
@@ -83,10 +84,13 @@ class MappedFile(ABC):
             if (buffer := views.get(None)) is None:
                 views[FileId], buffer = self._map()
                 views[None] = buffer
+            advise_random(buffer.address, buffer.size)  # A header or a footer is only a page.
             try:
                 view = views[parse, arguments] = parse(buffer, *arguments)
             except (pa.ArrowInvalid, OSError) as error:
                 raise self._damaged(f"{self.path} cannot be parsed") from error
+            if advise_random not in views:
+                libc().madvise(buffer.address, buffer.size, mmap.MADV_NORMAL)
         return view
 
     def locate(self, view: memoryview, address: int) -> Region | None:

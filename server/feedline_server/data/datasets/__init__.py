@@ -3,6 +3,7 @@
 Opening a dataset copies nothing, and threads may share one. Start with `TokenDataset` in
 `tokens.py`, whose rows are lists of segments. `indexed.py` reads today's layouts and `released.py`
 those of version 1. `rebinning.py` bins an epoch anew, and `records.py` reads the columns of shards.
+`fetching.py` gets from the disk what those are about to read.
 """
 
 from feedline_server.data.cache.entries import Cache

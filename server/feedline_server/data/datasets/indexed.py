@@ -55,15 +55,17 @@ class IndexedDataset(TokenDataset):
         """Return the numbers of the segments of some stretches, and how many each has."""
         if BOUNDS not in self._files:
             return stretches, np.ones(len(stretches), np.int64)
-        bounds = self._array(BOUNDS, "<i8")
-        firsts = bounds[stretches]
-        counts = bounds[stretches + 1] - firsts
+        firsts, counts = self._runs(stretches)
         return ranges(firsts, counts), counts
+
+    def _runs(self, stretches: Ints) -> tuple[Ints, Ints]:
+        bounds = self._array(BOUNDS, "<i8")
+        firsts = bounds.take(stretches)
+        return firsts, bounds.take(stretches + 1) - firsts
 
     def _cut_from_stretches(self, samples: Ints) -> Rows:
         stretches, owners = samples // self._stretch, np.arange(len(samples))
-        bounds = self._array(BOUNDS, "<i8")
-        if (bounds[stretches + 1] - bounds[stretches]).sum() > _FEW_SEGMENTS * len(samples):
+        if self._runs(stretches)[1].sum() > _FEW_SEGMENTS * len(samples):
             stretches, owners = np.unique(stretches, return_inverse=True)
         whole, edges, limits = self._end_to_end(stretches)
         starts = limits[owners] + samples % self._stretch * self._width

@@ -76,7 +76,7 @@ class _EqualLengths:
     def _trade(self, numbers: Ints, *, back: bool) -> Ints:
         """Permute within each length, counting only the places that are not fixed."""
         order = self._index.length_order
-        places = order.places[numbers]
+        places = order.places.take(numbers)
         moves = self._rank(places + 1) > self._rank(places)
         lengths = np.searchsorted(order.bounds, places[moves], side="right") - 1
         firsts, stops = self._rank(order.bounds[lengths]), self._rank(order.bounds[lengths + 1])
@@ -84,7 +84,7 @@ class _EqualLengths:
         shuffle = unpermute if back else permute
         ranks = firsts + shuffle(self._rank(places[moves]) - firsts, stops - firsts, keys)
         places[moves] = ranks + np.searchsorted(self._free_below, ranks, side="right")
-        return order.numbers[places]
+        return order.numbers.take(places)
 
     def _rank(self, places: Ints) -> Ints:
         """Count the places below these that are not fixed."""

@@ -18,9 +18,11 @@ from feedline_server.data.cache.shard_files import (
     concatenate,
     no_columns,
 )
+from feedline_server.data.datasets.fetching import Extents, as_table, extents_of
 from feedline_server.data.datasets.segments import Ints
 from feedline_server.data.schema import conform
 from feedline_server.data.tokenization.tokenizer import decode
+from feedline_server.order.arrays import groups
 
 PREVIEW_CHARACTERS = 200
 
@@ -65,8 +67,8 @@ class Records:
             return conform(no_columns(0), schema)
         shard_files = self.shards.locate(indexes)
         order = np.argsort(shard_files, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(shard_files[order])) + 1)
-        taken = [self._take(int(shard_files[group[0]]), indexes[group], schema) for group in groups]
+        lots = np.split(order, np.flatnonzero(np.diff(shard_files[order])) + 1)
+        taken = [self._take(int(shard_files[lot[0]]), indexes[lot], schema) for lot in lots]
         return taken[0] if len(taken) == 1 else concatenate(taken).take(np.argsort(order))
 
     def each(self, indexes: Ints, columns: Sequence[str]) -> list[pa.RecordBatch]:
@@ -81,6 +83,15 @@ class Records:
         return [
             conform(self._shard_file(shard_file, names).slice(row, 1), schema)
             for shard_file, row in places
+        ]
+
+    def extents(self, indexes: Ints, columns: Sequence[str]) -> list[Extents]:
+        """Where these records lie, for each column of each shard file."""
+        return [
+            extents_of(column, rows, rows + 1)
+            for shard_file, places in groups(self.shards.locate(indexes))
+            for rows in [indexes[places] - self.shards.starts[shard_file]]
+            for column in self._shard_file(shard_file, tuple(columns)).columns
         ]
 
     def _take(self, shard_file: int, indexes: Ints, schema: pa.Schema) -> pa.RecordBatch:
@@ -123,11 +134,15 @@ class RowDataset:
         """The same, as a batch for each sample."""
         return self._records.each(self._indexes(samples), columns)
 
+    def extents(self, samples: Ints, columns: Sequence[str]) -> list[Extents]:
+        """Where the same lie in their files."""
+        return self._records.extents(self._indexes(samples), columns)
+
     def _indexes(self, samples: Ints) -> Ints:
         if self._listed is None:
             return samples
-        listed: Ints = self._listed.read(np.frombuffer, "<i8")
-        return listed[samples]
+        listed: Ints = self._listed.read(as_table, "<i8")
+        return listed.take(samples)
 
     def records_at(self, file: int, rows: Ints) -> Ints:
         """Return the records that came from some rows of the manifest's file of this number."""

@@ -15,6 +15,7 @@ from feedline_server.data.cache.maps import mapped_file
 from feedline_server.data.cache.sample_files import BLOCK_TOKENS, SEGMENT, SEGMENTS, take_segments
 from feedline_server.data.cache.shard_files import LABEL, TARGET
 from feedline_server.data.cache.token_files import count_labelled
+from feedline_server.data.datasets.fetching import Extents, as_table, fetch_masks
 from feedline_server.data.datasets.records import PREVIEW_CHARACTERS, Records, answer_text, shorten
 from feedline_server.data.datasets.segments import Binning, Ints, Rows, Segments
 from feedline_server.data.tokenization.tokenizer import decode
@@ -87,10 +88,10 @@ class TokenDataset(ABC):
         partial_ones = np.flatnonzero(segments["length"] != lengths)
         segments["start"] += offsets
         segments["length"] = lengths
-        mask_of = self.mask_view if self.has_mask else None
-        segments["labelled"][partial_ones] = count_labelled(
-            take_segments(segments, partial_ones), mask_of
-        )
+        parts = take_segments(segments, partial_ones)
+        if mask_of := self.mask_view if self.has_mask else None:
+            fetch_masks(parts, mask_of)
+        segments["labelled"][partial_ones] = count_labelled(parts, mask_of)
         return segments
 
     def rebinned(self, key: int, excluded: Ints) -> Binning:
@@ -98,7 +99,7 @@ class TokenDataset(ABC):
         raise NotImplementedError("only a layout of version 2 can be binned anew")
 
     def _array(self, name: str, dtype: Any) -> NDArray[Any]:
-        return self._files[name].read(np.frombuffer, dtype)
+        return self._files[name].read(as_table, dtype)
 
     def _guarded(self, read: Callable[..., _T], *arguments: Any) -> _T:
         try:
@@ -129,6 +130,10 @@ class TokenDataset(ABC):
     def each(self, samples: Ints, columns: Sequence[str]) -> list[pa.RecordBatch]:
         """The same, as a batch for each sample."""
         return self._records.each(self._first_records(samples), columns)
+
+    def extents(self, samples: Ints, columns: Sequence[str]) -> list[Extents]:
+        """Where the same lie in their files."""
+        return self._records.extents(self._first_records(samples), columns)
 
     def _first_records(self, samples: Ints) -> Ints:
         rows = self.rows(samples)

@@ -6,13 +6,40 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline._gather import Region, Slices
+from feedline._gather import Gatherer, NotInMemory, Region, Slices, major_faults
 from feedline_server.data.cache.maps import region_of
+from feedline_server.data.datasets.fetching import fetch_rows
 from feedline_server.jobs.batches.blocks import Block
 from feedline_server.limits import check_batch_bytes
 
 _LEAST_IN_PLACE = 4096
 """A shorter buffer is copied, which costs less than to say where it is."""
+_PROBED_ROWS = 4
+
+
+class ColumnReader:
+    """Reads one stream's rows. Where they are not in memory, it has many fetched at once."""
+
+    def __init__(self) -> None:
+        self.was_cold = False
+        """Whether the last rows had to wait for the disk."""
+
+    def read(
+        self, block: Block, steps: range, names: Sequence[str], in_place: bool, *, may_wait: bool
+    ) -> list[pa.RecordBatch]:
+        """Return some steps' rows, each `in_place` or as one copy. May raise NotInMemory."""
+        faults = major_faults()
+        if not (in_place or self.was_cold):
+            few = as_stream(row_by_row(block, steps, names, most=_PROBED_ROWS), least=1)
+            self.was_cold = Gatherer().is_cold(in_files(few))
+        if self.was_cold and not may_wait:
+            raise NotInMemory
+        if self.was_cold and not in_place:
+            sources = block.by_source(steps)
+            fetch_rows([each for data, own, _ in sources for each in data.extents(own, names)])
+        batches = (row_by_row if in_place else together)(block, steps, names)
+        self.was_cold = major_faults() > faults
+        return batches
 
 
 def row_size(block: Block, step: range, names: Sequence[str]) -> int:

@@ -8,17 +8,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from feedline._gather import Gatherer, Slices, read
+from feedline._gather import Gatherer, Slices
 from feedline._wire import FIELDS as TOKEN_FIELDS
 from feedline_server.jobs.batches.answers import RowShapes, answer_columns, collate_answers
 from feedline_server.jobs.batches.blocks import Block, BlockSize, Ints
-from feedline_server.jobs.batches.columns import as_stream, in_files, row_by_row, row_size, together
+from feedline_server.jobs.batches.columns import (
+    ColumnReader,
+    as_stream,
+    row_size,
+)
 from feedline_server.jobs.batches.splits import Split
 from feedline_server.jobs.batches.step_stats import GlobalStepStats
 from feedline_server.jobs.batches.tokens import Grid, TokenGatherer
 from feedline_server.order import Epoch
 
-_PROBED_ROWS = 4
 _LARGE_ROW = 32 << 10
 """From this size on, to copy a row costs more than to send it as a record batch of its own."""
 
@@ -59,7 +62,7 @@ class FrameBuilder:
         self._block_size = BlockSize()
         self._gatherer: TokenGatherer | None = None
         self._sent_sources: object = None
-        self._disk = Gatherer()
+        self._disk, self._column_reader = Gatherer(), ColumnReader()
         self.may_wait = True
         """Whether it is on a thread that may wait for the disk. If not, it raises NotInMemory."""
         self.row_bytes = 0
@@ -104,7 +107,7 @@ class FrameBuilder:
     @property
     def was_cold(self) -> bool:
         """Whether the last frame came from disk, as the next then will."""
-        return self._disk.was_cold
+        return self._disk.was_cold or self._column_reader.was_cold
 
     def gather(self, slices: Slices, before: bytes = b"", after: bytes = b"") -> bytes:
         """Return a payload, between two other things."""
@@ -118,12 +121,8 @@ class FrameBuilder:
         self, block: Block, steps: range, names: Sequence[str], stored: Sequence[str]
     ) -> list[pa.RecordBatch]:
         """Large rows are left where they are. Others are copied, once they are in memory."""
-        if self.row_bytes >= _LARGE_ROW and list(stored) == list(self._fields):
-            return row_by_row(block, steps, names)
-        few = as_stream(row_by_row(block, steps, names, most=_PROBED_ROWS), least=1)
-        if self._disk.is_cold(in_files(few), may_wait=self.may_wait):
-            read(in_files(as_stream(row_by_row(block, steps, names), least=1)))
-        return together(block, steps, names)
+        is_large = self.row_bytes >= _LARGE_ROW and list(stored) == list(self._fields)
+        return self._column_reader.read(block, steps, names, is_large, may_wait=self.may_wait)
 
     def start_afresh(self) -> None:
         """Keep nothing that came from a damaged entry, and have streamed files fetched again."""

@@ -151,7 +151,7 @@ class TokenStream:
         partition, pieces = self._pieces(slots)
         lengths = np.empty(len(slots), np.int64)
         for number, places in runs(partition):
-            lengths[places] = self._tables[number].pieces["length"][pieces[places]]
+            lengths[places] = self._tables[number].pieces.take(pieces[places])["length"]
         return lengths
 
 
