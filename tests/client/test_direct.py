@@ -79,7 +79,7 @@ def test_the_batches_are_the_same_from_memory_from_disk_and_from_the_server(
     assert batches(service, job)[0] == sent
     assert opened
     faults = iter(range(10**9))
-    monkeypatch.setattr(_gather, "_major_faults", lambda: next(faults))
+    monkeypatch.setattr(_gather, "major_faults", lambda: next(faults))
     assert batches(service, job)[0] == sent
 
 

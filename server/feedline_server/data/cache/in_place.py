@@ -15,7 +15,7 @@ import pyarrow as pa
 from feedline_server.data.cache.checksums import OnRead, input_hash, unreadable
 from feedline_server.data.cache.entries import Cache, cache_key
 from feedline_server.data.cache.manifest import ManifestFile
-from feedline_server.data.cache.maps import MappedFile, shared
+from feedline_server.data.cache.maps import MappedFile, map_unread, shared
 from feedline_server.errors import Damaged, file_changed_error
 
 Stamp = tuple[int, int, int]
@@ -119,8 +119,7 @@ class _UsersFile(MappedFile):
 
     def _open(self) -> pa.Buffer:
         try:
-            with pa.memory_map(self.path) as file:
-                return file.read_buffer()
+            return map_unread(self.path)
         except OSError as error:
             raise self._damaged(f"{self.path} cannot be mapped ({error})") from error
 

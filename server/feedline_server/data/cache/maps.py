@@ -8,12 +8,14 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import pyarrow as pa
 
 from feedline._gather import FileId, Region, advise_random, libc
+from feedline_server.data.cache.checksums import unreadable
 from feedline_server.data.cache.entries import Cache, Kind
 from feedline_server.errors import Damaged
 
@@ -51,6 +53,13 @@ def region_of(data: memoryview | pa.Buffer) -> Region:
         place = bisect_right(_addresses, address)
         file = _by_address.get(_addresses[place - 1]) if place else None
     return (file and file.locate(view, address)) or Region(view)
+
+
+def map_unread(path: str) -> pa.Buffer:
+    """Map a file, and keep no descriptor. Asked for all of it, Arrow would read megabytes ahead."""
+    with pa.memory_map(path) as file:
+        first = file.read_buffer(1)
+        return pa.foreign_buffer(first.address, file.size(), first) if first.size else first
 
 
 def unmap_removed() -> None:
@@ -162,7 +171,11 @@ class _EntryFile(MappedFile):
         self._trusted_until = time.monotonic() + trust
 
     def _open(self) -> pa.Buffer:
-        return self._cache.map(self._kind, self._key, self._name)
+        try:
+            return map_unread(self.path)
+        except FileNotFoundError as error:
+            fault = unreadable(Path(self.path), error)
+            raise self._cache.lost(self._kind, self._key, fault) from error
 
     def _damaged(self, fault: str) -> Damaged:
         return self._cache.condemn(self._kind, self._key, fault)
