@@ -4,6 +4,7 @@ Each turn has a new server, because the kernel drops only pages that nothing map
 of the data. The server's checksum scan is off, as its 64 MB/s would count as read for the rows.
 """
 
+import gc
 import os
 import struct
 import subprocess
@@ -151,6 +152,7 @@ def write_files(folder: Path, size: float) -> None:
 
 def drop(*folders: Path) -> None:
     """Have the kernel forget the pages of all data in some folders."""
+    gc.collect()  # The last reader's maps.
     for folder in dict.fromkeys(folders):
         for path in [*folder.rglob("*.bin"), *folder.rglob("*.arrow")]:
             with path.open("rb") as file:
@@ -188,9 +190,8 @@ def _bytes_read(*others: int) -> int:
 
 def _pread(path: Path, case: Case, rows: int) -> Turn:
     size, count = case.read_bytes, rows * case.row_bytes // case.read_bytes
-    offsets = iter(
-        np.random.default_rng().integers(path.stat().st_size - size, size=count).tolist()
-    )
+    places = np.random.default_rng().integers(path.stat().st_size // size, size=count)
+    offsets = iter((places * size).tolist())
 
     def read_each(descriptor: int) -> int:
         return sum(len(os.pread(descriptor, size, offset)) for offset in offsets)
