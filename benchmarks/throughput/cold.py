@@ -170,7 +170,7 @@ def delayed(folder: Path) -> Iterator[Path]:
             wait_until(mount.is_mount, "the mount")
             yield mount
         finally:
-            process.terminate()
+            subprocess.run(["fusermount3", "-uz", mount], check=False)
             process.wait()
             with suppress(OSError):
                 mount.rmdir()
