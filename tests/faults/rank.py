@@ -19,8 +19,10 @@ def obey(loader, verb, argument):
     return {"rows": rows, "step": loader.last.step, "state": loader.state_dict()}
 
 
-def main(address, job, rank, world_size):
+def main(address, job, rank, world_size, way):
     place = {"rank": int(rank), "world_size": int(world_size)}
+    if way == "sent":
+        place["direct"] = False
     with Loader(address, job, format="numpy", timeout=120, **place) as loader:
         for line in sys.stdin:
             try:

@@ -21,10 +21,10 @@ class _Stopped(Exception):
 class _Rank:
     """One process of `tests.faults.rank`."""
 
-    def __init__(self, cluster, forks, rank, world_size):
+    def __init__(self, cluster, forks, rank, world_size, way):
         self._socket, theirs = socket.socketpair()
         self._answers, self.was_killed = self._socket.makefile(), False
-        arguments = cluster.address, JOB, rank, world_size
+        arguments = cluster.address, JOB, rank, world_size, way
         with theirs, (cluster.folder / "ranks.log").open("ab") as log:
             self.process = forks.run("tests.faults.rank", arguments, ".", theirs, theirs, log)
 
@@ -94,16 +94,20 @@ class Trainer:
         self._interlude, self.interlude = self.interlude, None
         is_smaller = self._world_size == 4 and not (self._interlude or self.mix_releases)
         size = self._world_size = self._rng.choice([1, 2, 3]) if is_smaller else 4
-        cluster, mixed = self._cluster, self.mix_releases
         self.launches += 1
-        self.ranks = [
-            _Rank(cluster, cluster.released if mixed and rank % 2 else cluster.current, rank, size)
-            for rank in range(size)
-        ]
+        self.ranks = [self._start(rank, size) for rank in range(size)]
         if self._checkpoints:
             self._drop_checkpoints(self._rng.randint(0, 2))
             del self.trained[self._checkpoints[-1]["step"] :]
             self._ask(self.ranks, "resume", self._checkpoints[-1], "Exact resume")
+
+    def _start(self, rank, size):
+        """Two of four ranks read the cache themselves, and the others are sent their batches."""
+        cluster = self._cluster
+        if self.mix_releases and rank % 2:
+            return _Rank(cluster, cluster.released, rank, size, "default")
+        way = "sent" if (self._seed + self.launches + rank // 2) % 2 else "default"
+        return _Rank(cluster, cluster.current, rank, size, way)
 
     def _drop_checkpoints(self, count):
         del self._checkpoints[max(1, len(self._checkpoints) - count) :]
