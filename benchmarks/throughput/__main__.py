@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.prepare import prepare
-from benchmarks.throughput import chart, cold, rates, trainers, watched
+from benchmarks.throughput import balance, chart, cold, rates, trainers, watched
 from benchmarks.throughput.report import Report
 from benchmarks.throughput.workloads import Workloads
 from tests.support.redis_server import RedisServer
@@ -16,6 +16,7 @@ SECTIONS = {
     for section in (
         prepare,
         *(rates.tokens, rates.rows, rates.blobs, rates.scale),
+        balance.balance,
         cold.cold,
         *(trainers.paced, trainers.crowd, trainers.footprint, watched.watched),
     )

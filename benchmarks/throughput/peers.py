@@ -119,6 +119,29 @@ def datasets_by_hand(files: list[Path], batch_size: int) -> Iterator[Any]:
         yield _from_arrow(mixed[start : start + batch_size])
 
 
+def zephon(files: list[Path], batch_size: int) -> Iterator[Any]:
+    """`StaticMixtureWorkSource` on shards in memory, with the inline runner and no prefetching."""
+    from zephon import Pipeline
+    from zephon.io import Dataset, InMemoryShard
+    from zephon.work import StaticMixtureWorkSource
+
+    parts = {}
+    for file, share in zip(files, SHARES, strict=True):
+        rows = _Mapped(file)
+        shard = InMemoryShard([{"row": rows[index]} for index in range(len(rows))])
+        parts[file.stem] = Dataset.from_dict(file.stem, {0: shard}), share
+    source = StaticMixtureWorkSource(
+        [dataset for dataset, _ in parts.values()],
+        {name: share for name, (_, share) in parts.items()},
+        chunk_size=min(16_384, *(len(dataset) for dataset, _ in parts.values())),
+        shuffle_within_shard=True,
+        exhausted_policy="repeat",
+    )
+    pipeline = Pipeline(source).fetch(parallelism=1).batch(batch_size)
+    for batch in pipeline.options(runner="inline", prefetch_batches=0, default_stage_prefetch=0):
+        yield _stack([record.payload["row"] for record in batch.records])
+
+
 def litdata(files: list[Path], batch_size: int) -> Iterator[Any]:
     """`CombinedStreamingDataset`, with `TokensLoader` for tokens."""
     from litdata import CombinedStreamingDataset, StreamingDataLoader, StreamingDataset

@@ -21,7 +21,12 @@ from benchmarks.throughput.workloads import (
 from feedline import Loader
 from tests.support.service import Service
 
-PEERS = {"Grain": peers.grain, "datasets": peers.datasets_loader, "LitData": peers.litdata}
+PEERS = {
+    "Grain": peers.grain,
+    "datasets": peers.datasets_loader,
+    "LitData": peers.litdata,
+    "Zephon": peers.zephon,
+}
 SENT, REPACKED = "Feedline, sent", "Feedline, repack and labels"
 BY_HAND = "datasets, in memory by hand"
 NUMPY, BARE = "Limit: NumPy loop", "Limit: bare gRPC"

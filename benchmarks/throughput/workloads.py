@@ -54,6 +54,20 @@ class Workloads:
         return files
 
     @cached_property
+    def code(self) -> list[Path]:
+        """As many tokens, in documents as long as the standard library's files at 3 bytes each."""
+        modules = Path(sysconfig.get_path("stdlib")).rglob("*.py")
+        lengths = sorted(
+            m.stat().st_size // 3 + 1 for m in modules if "site-packages" not in m.parts
+        )
+        files = self.token_files("c", [100e6 * share for share in SHARES])
+        for seed, file in enumerate(files):
+            ids = np.load(file, mmap_mode="r+")
+            ends = np.cumsum(np.random.default_rng(seed).choice(lengths, len(ids) // 500))
+            ids[ends[ends <= len(ids)] - 1] = END_ID
+        return files
+
+    @cached_property
     def rows(self) -> list[Path]:
         """Workload R: 300,000 rows of 1 KB of text."""
 
