@@ -86,6 +86,7 @@ proto: .venv-proto/.installed
 	-.venv-bench/bin/pip install --quiet datasets
 	-.venv-bench/bin/pip install --quiet grain
 	-.venv-bench/bin/pip install --quiet zephon
+	-.venv-bench/bin/pip install --quiet mfusepy
 	-.venv-bench/bin/pip install --quiet boto3 lightning-utilities obstore requests tifffile tqdm
 	-.venv-bench/bin/pip install --quiet --no-deps litdata
 	touch $@

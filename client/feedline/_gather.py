@@ -12,11 +12,15 @@ import resource
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+_VIEW_REACH, _INLINE_BYTES = 1 << 30, 12
+_MANY_SLICES = 1024
+"""Only a very fast reader gets frames of so many. No other has to import Arrow for its tokens."""
 _OPEN_FILES = 64
 _LONGEST_REQUEST = 128 << 10
 """Linux may drop what a request has beyond its disk's read-ahead, which is this by default."""
@@ -89,6 +93,30 @@ class Slices(NamedTuple):
         return [data[n][start:stop] for n, start, stop in zip(*self.table.tolist(), strict=True)]
 
 
+def concatenate(slices: Slices) -> memoryview:
+    """Return a copy of some slices, made with no work in Python for each and without the GIL.
+
+    Arrow's binary views are such a list of slices, and casting them to plain binary joins them.
+    """
+    import pyarrow as pa
+
+    numbers, starts, stops = slices.table
+    # A view's offset has 31 bits, so a region is a buffer for each GiB at which a slice may start.
+    buffers = [
+        [pa.py_buffer(region.data[at:]) for at in range(0, len(region.data) + 1, _VIEW_REACH)]
+        for region in slices.regions
+    ]
+    views = np.zeros((len(numbers), 4), "<i4")
+    views[:, 0], views[:, 3] = stops - starts, starts % _VIEW_REACH
+    views[:, 2] = np.cumsum([0, *map(len, buffers)])[numbers] + starts // _VIEW_REACH
+    if (short := np.flatnonzero(views[:, 0] <= _INLINE_BYTES)).size:
+        inline = Slices(slices.regions, slices.table[:, short]).views()
+        views.view("S16")[short, 0] = [len(each).to_bytes(4, "little") + each for each in inline]
+    parts = [None, pa.py_buffer(views), *chain.from_iterable(buffers)]
+    joined = pa.Array.from_buffers(pa.binary_view(), len(views), parts).cast(pa.large_binary())
+    return memoryview(joined.buffers()[2]).cast("B")
+
+
 class NotInMemory(Exception):
     """A thread that must not wait for the disk would have to."""
 
@@ -120,13 +148,16 @@ class Gatherer:
 
     def gather(
         self, slices: Slices, before: bytes = b"", after: bytes = b"", *, may_wait: bool = True
-    ) -> bytes:
+    ) -> bytes | memoryview:
         """Return a payload between two other things. Raises OSError if a file has changed."""
-        if self.is_cold(slices, may_wait=may_wait):
-            return b"".join([before, read(slices), after])
-        faults = major_faults()
-        joined = b"".join([before, *slices.views(), after])
-        self.was_cold = major_faults() > faults
+        is_cold, faults = self.is_cold(slices, may_wait=may_wait), major_faults()
+        joined: bytes | memoryview
+        if is_cold or slices.table.shape[1] >= _MANY_SLICES:
+            joined = read(slices) if is_cold else concatenate(slices)
+            joined = b"".join([before, joined, after]) if before or after else joined
+        else:
+            joined = b"".join([before, *slices.views(), after])
+        self.was_cold = is_cold or major_faults() > faults
         return joined
 
 

@@ -148,3 +148,14 @@ def test_a_cold_file_is_read_exactly_and_never_where_a_thread_may_not_wait(tmp_p
     os.truncate(path, 1000)
     with pytest.raises(OSError, match="not the file"):
         _gather.read(slices)
+
+
+def test_many_slices_of_any_length_and_place_are_joined_as_few_are(monkeypatch):
+    monkeypatch.setattr(_gather, "_VIEW_REACH", 1000)
+    chance = np.random.default_rng(0)
+    regions = [_gather.Region(memoryview(chance.bytes(size))) for size in (0, 3000, 5000)]
+    numbers, starts = chance.integers(1, 3, 3000), chance.integers(2960, size=3000)
+    table = np.array([numbers, starts, starts + chance.integers(41, size=3000)])
+    slices = _gather.Slices(regions, table)
+    assert _gather.Gatherer().gather(slices, b"<", b">") == b"".join([b"<", *slices.views(), b">"])
+    assert _gather.Gatherer().gather(slices) == b"".join(slices.views())

@@ -119,7 +119,8 @@ def found(report: Json) -> None:
     if report["served_earlier"]:
         say("It was also served before these.")
     if place := report["next"]:
-        say(f"It comes next at step {place['step']}, row {place['row']}.")
+        row = "" if place["row"] is None else f", row {place['row']}"
+        say(f"It comes next at step {place['step']}{row}.")
     else:
         say("It does not come again.")
 

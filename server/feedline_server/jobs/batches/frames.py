@@ -111,7 +111,7 @@ class FrameBuilder:
 
     def gather(self, slices: Slices, before: bytes = b"", after: bytes = b"") -> bytes:
         """Return a payload, between two other things."""
-        return self._disk.gather(slices, before, after, may_wait=self.may_wait)
+        return bytes(self._disk.gather(slices, before, after, may_wait=self.may_wait))
 
     def sent(self) -> None:
         """Note that a frame has reached the stream, so later ones need not name its sources."""

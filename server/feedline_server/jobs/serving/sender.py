@@ -31,7 +31,8 @@ from feedline_server.util.aio import call_on, wait
 
 _PREFETCH_BYTES = 16 << 20
 _MOST_PREFETCH_BYTES = 256 << 20
-_FRAME_BYTES = 2 << 20
+_FRAME_BYTES, _DIRECT_FRAME_BYTES = 2 << 20, 8 << 20
+"""The most that a frame aims at: as it is sent, and once a direct reader has gathered it."""
 _REPAIR_POLL = 0.25
 _SLOW_FRAME = 0.02
 """Seconds. A frame that takes longer is huge."""
@@ -125,8 +126,8 @@ class FrameSender:
         self._credit = min(request.prefetch_bytes or _PREFETCH_BYTES, _MOST_PREFETCH_BYTES)
         self._unread: deque[tuple[int, int]] = deque()
         """The last step and the size of each frame that is not wholly handed out."""
-        self._most_steps, self._last_frame = 0, (0, 1)
-        """The most steps that a frame has had, and the steps and bytes of the last."""
+        self._most_steps = self._fitting_steps = 0
+        """The most steps that a frame has had, and how many like the last would fill one."""
         self._split: Split | None = None
         self._first_shape = opened.shapes[0]
         self._ended = self._slow = False
@@ -248,8 +249,7 @@ class FrameSender:
     ) -> bytes | End:
         """A quick frame is made on the event loop: the way to a thread and back costs as much."""
         # Rows may vary in size, so frames grow by steps rather than on the word of a small one.
-        steps, size = self._last_frame
-        wanted = leased[: max(1, min(_FRAME_BYTES * steps // size, 4 * self._most_steps))]
+        wanted = leased[: max(1, min(self._fitting_steps, 4 * self._most_steps))]
         builder = self._builder
         builder.skip_labelled = self._connection.reader.progress.skip_labelled
         if not (self._slow or builder.was_cold) and builder.is_planned(split, wanted):
@@ -280,7 +280,8 @@ class FrameSender:
         self._slow = seconds > _SLOW_FRAME
         self._builder.row_bytes = size // len(frame.sources)
         self.step, self._history = frame.steps.stop, frame.history
-        self._last_frame = len(frame.steps), size
+        room = min(_FRAME_BYTES / len(encoded), _DIRECT_FRAME_BYTES / size)
+        self._fitting_steps = int(len(frame.steps) * room)
         self._most_steps = max(self._most_steps, len(frame.steps))
         self._credit -= size
         self._unread.append((frame.steps[-1], size))
