@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 from itertools import islice
+from operator import itemgetter
 
 import numpy as np
 import psutil
@@ -44,6 +45,36 @@ def blobs(service):
     rows = [bytes([n + 1]) * (40_000 + n) for n in range(12)]
     pq.write_table(pa.table({"blob": rows, "n": range(12)}), path)
     return {"a": {"path": str(path)}}
+
+
+def mixed_rows(service, **more):
+    """Large text and bytes in two sources, beside small and empty values."""
+    sources = {}
+    for name in "ab":
+        columns = {"text": [f"{name}é{n}" * 9000 * (n % 4) for n in range(9)], "n": range(9)}
+        columns |= {"blob": [bytes([n]) * 50_001 for n in range(9)], "none": [""] * 9, **more}
+        pq.write_table(
+            pa.table(columns), path := service.folder / f"mixed{name}{len(more)}.parquet"
+        )
+        sources[name] = {"path": str(path)}
+    return sources
+
+
+@pytest.mark.parametrize("direct", [None, False])
+@pytest.mark.parametrize(
+    "more", [{}, {"maybe": [None, b"x" * 999_999, b""] * 3}], ids=["", "nulls"]
+)
+def test_large_rows_are_served_as_they_were_written(service, direct, more):
+    sources = mixed_rows(service, **more)
+    written = [row for each in sources.values() for row in pq.read_table(each["path"]).to_pylist()]
+    with service.loader(service.job(sources=sources, batch_size=2), direct=direct) as loader:
+        served = [
+            dict(zip(batch, row, strict=True))
+            for batch in islice(loader, 9)
+            for row in zip(*batch.values(), strict=True)
+        ]
+    order = itemgetter("n", "text")
+    assert sorted(served, key=order) == sorted(written, key=order)
 
 
 def in_place(service):

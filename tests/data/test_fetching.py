@@ -102,7 +102,7 @@ def test_cold_rows_are_left_to_a_thread_until_they_are_warm_again(tmp_path):
         def extents(self, samples, _):
             return [extents_of(batch["a"], samples, samples + 1)]
 
-    reader, wanted = ColumnReader(), (Block(), range(1), ["a"], False)
+    reader, wanted = ColumnReader(), (Block(), range(1), ["a"])
     with pytest.raises(NotInMemory):
         reader.read(*wanted, may_wait=False)
     for may_wait in (True, True, False):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,10 @@ from feedline_server.data.tokenization.tokenizer import decode
 from feedline_server.order.arrays import groups
 
 PREVIEW_CHARACTERS = 200
+_OFFSET_TYPES = {
+    **dict.fromkeys((pa.binary(), pa.string()), "<i4"),
+    **dict.fromkeys((pa.large_binary(), pa.large_string()), "<i8"),
+}
 
 
 def shorten(text: str) -> str:
@@ -42,6 +46,15 @@ def _select(batch: pa.RecordBatch, row_schema: str | None, names: tuple[str, ...
     schema = _narrowed(row_schema, names)
     batch = batch.select([name for name in names if name in batch.schema.names])
     return conform(batch, schema) if batch.schema.types == schema.types else batch
+
+
+class ByteRanges(NamedTuple):
+    """Some values in one buffer, and their places among those that were asked for."""
+
+    places: Ints
+    data: pa.Buffer
+    starts: Ints
+    stops: Ints
 
 
 class Records:
@@ -94,6 +107,21 @@ class Records:
             for column in self._shard_file(shard_file, tuple(columns)).columns
         ]
 
+    def values(self, indexes: Ints, column: str) -> list[ByteRanges] | None:
+        """Where these records' bytes or text lie. None unless all are stored as they are served."""
+        kind, found = _narrowed(self._schema, (column,))[0].type, []
+        if kind not in _OFFSET_TYPES:
+            return None
+        for shard_file, places in groups(self.shards.locate(indexes)):
+            batch = self._shard_file(shard_file, (column,))
+            if batch.schema.types != [kind] or (array := batch.column(0)).null_count:
+                return None
+            _, offsets, data = array.buffers()
+            rows = indexes[places] - self.shards.starts[shard_file] + array.offset
+            edges = np.frombuffer(offsets, _OFFSET_TYPES[kind], array.offset + len(array) + 1)
+            found.append(ByteRanges(places, data, edges[rows], edges[rows + 1]))
+        return found
+
     def _take(self, shard_file: int, indexes: Ints, schema: pa.Schema) -> pa.RecordBatch:
         batch = self._shard_file(shard_file, tuple(schema.names))
         if not batch.num_columns:
@@ -133,6 +161,10 @@ class RowDataset:
     def each(self, samples: Ints, columns: Sequence[str]) -> list[pa.RecordBatch]:
         """The same, as a batch for each sample."""
         return self._records.each(self._indexes(samples), columns)
+
+    def values(self, samples: Ints, column: str) -> list[ByteRanges] | None:
+        """Where these samples' bytes or text lie, if they are stored as they are served."""
+        return self._records.values(self._indexes(samples), column)
 
     def extents(self, samples: Ints, columns: Sequence[str]) -> list[Extents]:
         """Where the same lie in their files."""

@@ -23,7 +23,7 @@ from feedline_server.jobs.batches.tokens import Grid, TokenGatherer
 from feedline_server.order import Epoch
 
 _LARGE_ROW = 32 << 10
-"""From this size on, to copy a row costs more than to send it as a record batch of its own."""
+"""From this size on, to copy a row costs more than to say where it is."""
 
 
 @dataclass
@@ -98,10 +98,16 @@ class FrameBuilder:
             sources=block.draws.source[rows],
             valid=None if valid is None else valid[rows],
         )
-        batches = self._columns(block, steps, columns, stored) if columns else []
+        batches, reader = [], self._column_reader
+        if columns and self.row_bytes >= _LARGE_ROW and stored == list(self._fields):
+            size = self.row_bytes
+            frame.columns = reader.in_place(block, steps, columns, size, may_wait=self.may_wait)
+        elif columns:
+            batches = reader.read(block, steps, columns, may_wait=self.may_wait)
         if is_tokens:
             batches = self._add_tokens(block, frame, stored, batches)
-        frame.columns = as_stream(batches) if batches else None
+        if batches:
+            frame.columns = as_stream(batches)
         return frame
 
     @property
@@ -116,13 +122,6 @@ class FrameBuilder:
     def sent(self) -> None:
         """Note that a frame has reached the stream, so later ones need not name its sources."""
         self._sent_sources = self._block and self._block.sources
-
-    def _columns(
-        self, block: Block, steps: range, names: Sequence[str], stored: Sequence[str]
-    ) -> list[pa.RecordBatch]:
-        """Large rows are left where they are. Others are copied, once they are in memory."""
-        is_large = self.row_bytes >= _LARGE_ROW and list(stored) == list(self._fields)
-        return self._column_reader.read(block, steps, names, is_large, may_wait=self.may_wait)
 
     def start_afresh(self) -> None:
         """Keep nothing that came from a damaged entry, and have streamed files fetched again."""

@@ -86,9 +86,9 @@ class GlobalStepStats:
             if split is not self._split:
                 self._split, self._kept_bytes = split, 0
                 self._known.clear()
-            for known in reversed(self._known):
-                if step in known.steps:
-                    return known
+            latest_first: Iterator[_Known] = reversed(self._known)
+            if known := next((each for each in latest_first if step in each.steps), None):
+                return known
             started, rows = time.thread_time(), self._block_size.rows
             block = Block.starting(split, self.shard_resolver, step, most_rows=rows)
             self._keep(planned := _Known.of(block))
