@@ -8,7 +8,6 @@ read exactly, many at once.
 import ctypes
 import mmap
 import os
-import resource
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache
@@ -25,7 +24,6 @@ _OPEN_FILES = 64
 _LONGEST_REQUEST = 128 << 10
 """Linux may drop what a request has beyond its disk's read-ahead, which is this by default."""
 _PROBES, _PROBES_AFTER_A_MISS = 8, 64
-_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 
 
 class FileId(NamedTuple):
@@ -203,7 +201,9 @@ def _ask_for(descriptor: int, reads: list[tuple[memoryview, int]]) -> None:
 
 def major_faults() -> int:
     """Count the times that this thread has waited for the disk through a map."""
-    return resource.getrusage(_THIS_THREAD).ru_majflt
+    import resource  # Windows has none, and the client must load there.
+
+    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_majflt
 
 
 @cache

@@ -3,6 +3,8 @@
 import logging
 import os
 import shutil
+import subprocess
+import sys
 from itertools import islice
 from operator import itemgetter
 
@@ -150,6 +152,15 @@ def test_a_reader_on_another_machine_is_sent_its_batches(service, monkeypatch):
     monkeypatch.setattr(direct, "machine_id", lambda: "elsewhere")
     monkeypatch.setattr(direct, "_map", None)
     assert len(batches(service, job)[0]) == 6
+
+
+def test_a_platform_without_posix_maps_loads_the_client_and_is_sent_its_batches(monkeypatch):
+    code = "import sys; sys.modules['resource'] = None; from feedline import Loader"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    monkeypatch.delattr("mmap.MAP_SHARED")
+    assert direct.direct_request(None) is None
+    with pytest.raises(InvalidError, match="Remove `direct`"):
+        direct.direct_request("cache")
 
 
 def test_what_is_no_folder_is_refused(service):

@@ -21,7 +21,10 @@ def direct_request(direct: Direct) -> pb.Direct | None:
     """Return what a Loader's `direct` asks of the server."""
     if not isinstance(direct, bool | str | os.PathLike | None) or direct == "":
         raise InvalidError(f"direct must be True, False or the cache's folder, not {direct!r}.")
-    if direct is False:
+    can_map = hasattr(mmap, "MAP_SHARED")
+    if direct and not can_map:
+        raise InvalidError("Direct reads do not work on Windows. Remove `direct`.")
+    if direct is False or not can_map:
         return None
     if direct is None:
         return pb.Direct(machine=machine_id())
