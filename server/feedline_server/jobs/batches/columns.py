@@ -49,12 +49,11 @@ class ColumnReader:
         with self._watching(may_wait=may_wait):
             found = {name: _values(block, steps, name) for name in names}
             values = {name: slices for name, slices in found.items() if slices is not None}
-            rows = block.rows_of(steps)
-            if 2 * sum(each.size for each in values.values()) < row_bytes * (
-                rows.stop - rows.start
-            ):
+            rows, size = block.rows_of(steps), sum(each.size for each in values.values())
+            check_batch_bytes(size // len(steps))
+            # They must be the bulk, and fit the 32-bit offsets of one batch.
+            if not row_bytes * (rows.stop - rows.start) <= 2 * size < 1 << 32:
                 return as_stream(row_by_row(block, steps, names))
-            check_batch_bytes(sum(each.size for each in values.values()) // len(steps))
             return _around(block, steps, names, values)
 
     @contextmanager
