@@ -22,7 +22,8 @@ def before_call(context, case, kwargs):
         _renew(jobs, job, f"aim{turn // _REQUESTS_PER_JOB - 1}")
     if isinstance(case.body, dict) and _random.random() < 0.7:
         _complete(case.path, case.body)
-    if "job" not in place or _random.random() < 0.1:
+    # The fuzzer learns names from answers, and must not get at the job that all are forked from.
+    if "job" not in place or (_random.random() < 0.1 and place["job"] != "base"):
         return
     if (case.method.upper(), case.path) == ("DELETE", "/v1/jobs/{job}"):
         job = "restored"

@@ -143,7 +143,7 @@ class FrameBuilder:
             rows, picks = self._block_size.rows, self._global_stats.picks
             block = Block.starting(split, shard_resolver, *place, most_rows=rows, picks_of=picks)
             if split.batch_schema.mode.has_tokens and not set(TOKEN_FIELDS).isdisjoint(stored):
-                self._gatherer = TokenGatherer(block, stored, self.gather)
+                self._gatherer = TokenGatherer(block, stored)
             self._block_size.adapt(block, started)
             self._block = block
         return self._block
@@ -175,7 +175,7 @@ class FrameBuilder:
         if not split.batch_schema.mode.is_ragged:
             widths = np.full(len(steps), split.seq_len_at(steps.start))
         if self._gatherer:
-            frame.grid = self._gatherer.grid(steps, widths)
+            frame.grid = self._gatherer.grid(steps, widths, self.gather)
         if stored != list(self._fields):
             valid = np.ones(len(frame.sources), bool) if frame.valid is None else frame.valid
             shapes = RowShapes(widths.repeat(frame.rows), target_widths.repeat(frame.rows), valid)

@@ -11,6 +11,8 @@ from feedline_server.data.cache.maps import region_of
 from feedline_server.jobs.batches.blocks import Block, Ints
 from feedline_server.util.arrays import bounds_of
 
+_Gather = Callable[[Slices], bytes]
+
 
 @dataclass
 class Grid:
@@ -32,10 +34,7 @@ class TokenGatherer:
     and runs on whichever thread that does.
     """
 
-    def __init__(
-        self, block: Block, fields: Sequence[str], gather: Callable[[Slices], bytes]
-    ) -> None:
-        self._gather = gather
+    def __init__(self, block: Block, fields: Sequence[str]) -> None:
         segments, files = block.rows.segments, block.rows.segments["file"]
         self._files = {n: block.file(n) for n in np.flatnonzero(np.bincount(files)).tolist()}
         data = {each for each, _ in self._files.values()}
@@ -56,7 +55,7 @@ class TokenGatherer:
         self._slices = np.stack([files[edges[:-1]], starts[edges[:-1]], stops[edges[1:] - 1]])
         self._first_slices = np.cumsum(is_edge)[self._first_segments] - 1
 
-    def grid(self, steps: range, widths: Ints) -> Grid:
+    def grid(self, steps: range, widths: Ints, gather: _Gather) -> Grid:
         """Return what a reader needs to make its fields of some steps."""
         block, rows = self._block, self._block.rows_of(steps)
         lengths, bounds = self._lengths[rows], self._first_slices[rows.start : rows.stop + 1]
@@ -66,7 +65,7 @@ class TokenGatherer:
         places = [self._files[file] for file in np.flatnonzero(is_present).tolist()]
         table = np.array([(np.cumsum(is_present) - 1)[files], starts, stops])
         row_ends = bounds[1:] - bounds[0]
-        ids = self._ids([data.token_view(own) for data, own in places], table)
+        ids = self._ids([data.token_view(own) for data, own in places], table, gather)
         ids = _padded(ids, row_ends, gaps, self._pad_id)
         grid = Grid(ids, self._dtype.itemsize, widths, lengths)
         if self._has_segments:
@@ -77,7 +76,7 @@ class TokenGatherer:
             grid.mask = _padded(masks, row_ends, gaps, np.uint8(0))
         return grid
 
-    def _ids(self, views: list[memoryview], table: Ints) -> Slices:
+    def _ids(self, views: list[memoryview], table: Ints, gather: _Gather) -> Slices:
         """Those that are stored at another width are copied."""
         size, regions = self._dtype.itemsize, [region_of(view) for view in views]
         ids = Slices(regions, table * np.array([[1], [size], [size]]))
@@ -85,7 +84,7 @@ class TokenGatherer:
             if view.itemsize != size:
                 own = table[0] == number
                 stored = Slices(regions, table[:, own] * np.array([[1], *[[view.itemsize]] * 2]))
-                cast = np.frombuffer(self._gather(stored), view.format).astype(self._dtype)
+                cast = np.frombuffer(gather(stored), view.format).astype(self._dtype)
                 edges = bounds_of(table[2, own] - table[1, own]) * size
                 regions[number], ids.table[1:, own] = (
                     Region(cast.data.cast("B")),
