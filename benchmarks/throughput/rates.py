@@ -112,14 +112,14 @@ def scale(work: Workloads, report: Report) -> None:
         for name, each in zip(got, (server, other), strict=True):
             held = private_bytes(psutil.Process(each.process.pid))
             report.figure(f"The server's private memory with {name}", held / MB, "MB")
-        many = submit(server, more_sources, size, **PACK)
+        many = submit(other, more_sources, size, **PACK)
         wide = submit(server, work.tokens, 64 * size, **PACK)
         lone = {"rank": 5, "world_size": 64, "observe": True}
         got = report.race(
             "More sources, more ranks (M tokens/s)",
             {
                 "3 sources": feedline(server, small, units, fields=IDS),
-                "1,000 sources": feedline(server, many, units, fields=IDS),
+                "1,000 sources": feedline(other, many, units, fields=IDS),
                 "One rank of 64": feedline(server, wide, units, fields=IDS, **lone),
             },
         )

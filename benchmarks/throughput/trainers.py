@@ -83,7 +83,7 @@ def crowd(work: Workloads, report: Report) -> None:
 
 
 def footprint(work: Workloads, report: Report) -> None:
-    """What the client adds to a trainer's process."""
+    """What the client adds to a trainer's process, apart from the files that it maps."""
     report.heading("The trainer's process")
     command = [sys.executable, "-c", _TIMED_IMPORT]
     imports = [float(subprocess.check_output(command)) for _ in range(report.rounds)]
@@ -92,20 +92,24 @@ def footprint(work: Workloads, report: Report) -> None:
         job = submit(server, work.documents, 64, tokenizer="bytes", **PACK)
         command = [sys.executable, "-c", _FOOTPRINT, server.address, job]
         report.figure(
-            "Memory above torch's", float(subprocess.check_output(command)) / MB, "MB", most=100
+            "Private memory above torch's",
+            float(subprocess.check_output(command)) / MB,
+            "MB",
+            most=100,
         )
 
 
 _FOOTPRINT = """
 import sys, time, psutil, torch
 process = psutil.Process()
-before = peak = process.memory_info().rss
+own = lambda: (info := process.memory_info()).rss - info.shared
+before = peak = own()
 from feedline import Loader
 with Loader(*sys.argv[1:]) as loader:
     for step in range(1000):
         batch = next(loader)
         time.sleep(0.002)
-        peak = max(peak, process.memory_info().rss)
+        peak = max(peak, own())
 print(peak - before)
 """
 

@@ -19,8 +19,10 @@ from feedline_server.order.arrays import groups
 from feedline_server.util.arrays import bounds_of
 
 BLOCK_ROWS = 16_384
+_ROWS_PER_SOURCE, _SECONDS_PER_SOURCE = 128, 0.002
+"""Each source costs a block as much as hundreds of rows, so one of many sources is larger."""
 _FIRST_ROWS = 256
-_PLANNING_SECONDS = 0.1
+_PLANNING_SECONDS = 0.5
 _MOST_GLOBAL_ROWS = 1 << 17
 """Over all ranks: a replica keeps a block for each of thousands, and the tables that they share."""
 
@@ -39,7 +41,9 @@ class BlockSize:
     def adapt(self, block: "Block", started: float) -> None:
         """Learn from a block whose planning began at a `time.thread_time()`."""
         rate = len(block.draws.source) / max(time.thread_time() - started, 1e-6)
-        self.rows = max(_FIRST_ROWS, min(int(rate * _PLANNING_SECONDS), 4 * self.rows, BLOCK_ROWS))
+        seconds = _PLANNING_SECONDS + _SECONDS_PER_SOURCE * len(block.sources)
+        most = max(BLOCK_ROWS, _ROWS_PER_SOURCE * len(block.sources))
+        self.rows = max(_FIRST_ROWS, min(int(rate * seconds), 4 * self.rows, most))
 
 
 class Block:

@@ -44,6 +44,7 @@ class TokenGatherer:
         self._pad_id = self._dtype.type(pad_id)
         self._has_segments = "labels" in fields or "position_ids" in fields
         self._is_masked = "labels" in fields and any(each.has_mask for each in data)
+        self._regions: dict[int, tuple[memoryview, Region]] = {}
         self._first_segments = block.rows.bounds
         self._segment_lengths = np.ascontiguousarray(segments["length"])
         self._lengths = block.rows.totals("length").astype(np.int32)
@@ -76,9 +77,15 @@ class TokenGatherer:
             grid.mask = _padded(masks, row_ends, gaps, np.uint8(0))
         return grid
 
+    def _region(self, view: memoryview) -> Region:
+        """A file gives the same view for as long as it keeps its map."""
+        if id(view) not in self._regions:
+            self._regions[id(view)] = view, region_of(view)
+        return self._regions[id(view)][1]
+
     def _ids(self, views: list[memoryview], table: Ints, gather: _Gather) -> Slices:
         """Those that are stored at another width are copied."""
-        size, regions = self._dtype.itemsize, [region_of(view) for view in views]
+        size, regions = self._dtype.itemsize, list(map(self._region, views))
         ids = Slices(regions, table * np.array([[1], [size], [size]]))
         for number, view in enumerate(views):
             if view.itemsize != size:
