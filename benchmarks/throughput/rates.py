@@ -7,7 +7,7 @@ import psutil
 
 from benchmarks.prepare import MB, private_bytes
 from benchmarks.throughput import bare, peers
-from benchmarks.throughput.race import Entrant
+from benchmarks.throughput.race import Entrant, read_for
 from benchmarks.throughput.report import Report
 from benchmarks.throughput.workloads import (
     BLOB_BYTES,
@@ -113,6 +113,8 @@ def scale(work: Workloads, report: Report) -> None:
             held = private_bytes(psutil.Process(each.process.pid))
             report.figure(f"The server's private memory with {name}", held / MB, "MB")
         many = submit(other, more_sources, size, **PACK)
+        with Loader(other.address, many, observe=True, fields=IDS) as first:
+            read_for(first, 10 * work.scale)  # The server opens each source once.
         wide = submit(server, work.tokens, 64 * size, **PACK)
         lone = {"rank": 5, "world_size": 64, "observe": True}
         got = report.race(

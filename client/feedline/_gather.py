@@ -8,6 +8,7 @@ read exactly, many at once.
 import ctypes
 import mmap
 import os
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache
@@ -20,10 +21,18 @@ from numpy.typing import NDArray
 _VIEW_REACH, _INLINE_BYTES = 1 << 30, 12
 _MANY_SLICES = 1024
 """Only a very fast reader gets frames of so many. No other has to import Arrow for its tokens."""
+_LARGE_SLICE = 32 << 10
+"""Slices of this mean size are large rows, whose reader has imported Arrow anyway."""
 _OPEN_FILES = 64
 _LONGEST_REQUEST = 128 << 10
 """Linux may drop what a request has beyond its disk's read-ahead, which is this by default."""
 _PROBES, _PROBES_AFTER_A_MISS = 8, 64
+_TRUST_PER_MAP, _LONGEST_TRUST = 5e-4, 0.25
+
+
+def trusted_until(maps: int) -> float:
+    """Return how long a look at a file holds: longer among many, so that looking stays cheap."""
+    return time.monotonic() + min(maps * _TRUST_PER_MAP, _LONGEST_TRUST)
 
 
 class FileId(NamedTuple):
@@ -150,9 +159,10 @@ class Gatherer:
         """Return a payload between two other things. Raises OSError if a file has changed."""
         is_cold, faults = self.is_cold(slices, may_wait=may_wait), major_faults()
         joined: bytes | memoryview
-        if is_cold or slices.table.shape[1] >= _MANY_SLICES:
+        count, is_bare = slices.table.shape[1], not (before or after)
+        if is_cold or count >= _MANY_SLICES or (is_bare and slices.size > count * _LARGE_SLICE):
             joined = read(slices) if is_cold else concatenate(slices)
-            joined = b"".join([before, joined, after]) if before or after else joined
+            joined = joined if is_bare else b"".join([before, joined, after])
         else:
             joined = b"".join([before, *slices.views(), after])
         self.was_cold = is_cold or major_faults() > faults
@@ -164,12 +174,15 @@ def read(slices: Slices) -> memoryview:
 
     The kernel is told of all the ranges before the first is waited for. That keeps a disk busier
     than threads do, and unlike a fault in a map, a read lets other threads run while it waits.
+    They are taken in the order of the file, in which the disk's queue serves them too: in any
+    other, this thread sleeps for one read after another, at half the rate.
     """
-    payload, place = np.empty(slices.size, np.uint8).data, 0
+    payload, sizes = np.empty(slices.size, np.uint8).data, slices.table[2] - slices.table[1]
+    table = np.array([*slices.table, np.cumsum(sizes) - sizes])[:, np.lexsort(slices.table[1::-1])]
     by_file: dict[FileId, list[tuple[memoryview, int]]] = {}
-    for number, start, stop in zip(*slices.table.tolist(), strict=True):
+    for number, start, stop, place in zip(*table.tolist(), strict=True):
         data, file, offset = slices.regions[number]
-        target, place = payload[place : place + stop - start], place + stop - start
+        target = payload[place : place + stop - start]
         if file is None:
             target[:] = data[start:stop]
         elif stop > start:

@@ -3,12 +3,13 @@
 import ctypes
 import mmap
 import os
+import time
 import weakref
 from pathlib import Path
 
 import numpy as np
 
-from feedline._gather import FileId, Gatherer, Region, Slices, advise_random, libc
+from feedline._gather import FileId, Gatherer, Region, Slices, advise_random, libc, trusted_until
 from feedline._wire import machine_id
 from feedline.errors import InvalidError
 from feedline.v1 import feedline_pb2 as pb
@@ -35,26 +36,32 @@ class DirectReader:
     """Gathers one stream's payloads, on its prefetch thread.
 
     A frame is copied out of the files as soon as it arrives, right after a look at whether each is
-    still what the server has checked.
+    still what the server has checked. Of many files, one that was just looked at is trusted.
     """
 
     def __init__(self) -> None:
         self._gatherer = Gatherer()
-        self._maps: dict[FileId, Region] = {}
+        self._maps: dict[tuple[bytes, int, int], tuple[Region, float]] = {}
+        """By path, size and time: a map and until when it is trusted, the longest unseen first."""
 
     def payload(self, places: pb.Places, sent: memoryview) -> memoryview:
         """Return a frame's whole payload. Raises OSError if a file cannot be read here."""
-        files = (FileId(os.fsdecode(file.path), file.size, file.mtime_ns) for file in places.files)
-        regions = [Region(sent), *map(self._region, files)]
+        now = time.monotonic()
+        regions = [Region(sent), *(self._region(file, now) for file in places.files)]
         table = np.frombuffer(places.slices, "<i8").reshape(3, -1)
         return memoryview(self._gatherer.gather(Slices(regions, table)))
 
-    def _region(self, file: FileId) -> Region:
-        if region := self._maps.pop(file, None):
+    def _region(self, named: pb.Places.File, now: float) -> Region:
+        region, until = self._maps.get(key := (named.path, named.size, named.mtime_ns), (None, 0))
+        if region and now < until:
+            return region
+        file = FileId(os.fsdecode(named.path), named.size, named.mtime_ns)
+        if self._maps.pop(key, None):
             file.check(os.stat(file.path))  # noqa: PTH116
         elif len(self._maps) >= _MOST_MAPS:
             del self._maps[next(iter(self._maps))]
-        region = self._maps[file] = region or Region(_map(file), file)
+        region = region or Region(_map(file), file)
+        self._maps[key] = region, trusted_until(len(self._maps))
         return region
 
 

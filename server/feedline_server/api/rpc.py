@@ -87,9 +87,7 @@ class FeedService:
                 encode = partial(messages.write_frame, direct=direct)
                 reading = self._service.read(request, _progress_of(requests), encode)
                 async with aclosing(reading) as replies:
-                    async for reply in replies:
-                        await context.write(messages.write_reply(reply))
-                        del reply  # Or an idle stream would keep its last frame.
+                    await _write_each(context, replies)
 
     async def _describe(self, data: bytes, context: Context) -> None:
         async with self._guarded(context):
@@ -135,6 +133,18 @@ class FeedService:
             code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
             detail = str(error).encode(errors="replace")[:_LONGEST_DETAIL]
             await context.abort(code, detail.decode(errors="ignore"))
+
+
+async def _write_each(context: Context, replies: AsyncIterator[messages.Reply]) -> None:
+    """Have the next reply made while one is on its way, so that disk and network work at once."""
+    writing = asyncio.ensure_future(asyncio.sleep(0))
+    try:
+        async for reply in replies:
+            await writing
+            writing = asyncio.ensure_future(context.write(messages.write_reply(reply)))
+            del reply  # Or an idle stream would keep its last frame.
+    finally:
+        await asyncio.gather(writing, return_exceptions=True)
 
 
 def _read_change(text: str) -> ChangeSpec:

@@ -16,7 +16,7 @@ KEY = "0" * 32
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(maps, "_SECONDS_PER_MAP", 0)
+    monkeypatch.setattr(maps, "trusted_until", lambda _: 0)
     cache = Cache(tmp_path)
     cache.build("shards", KEY, lambda folder: {"n": (folder / "data").write_bytes(b"abc")})
     return cache

@@ -1,14 +1,15 @@
 """Telling a reader where a frame's payload lies, in place of sending it."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
-from typing import TypeGuard
 
 import numpy as np
 
 from feedline._gather import FileId, Slices
 from feedline._wire import machine_id
 from feedline.v1 import feedline_pb2 as pb
+from feedline_server.data.cache.maps import MOST_MAPS
 
 _WORTH_A_PLACE = 0.5
 """The least part of a payload that has to lie in files."""
@@ -30,32 +31,28 @@ class DirectPaths:
 
     def split(self, payload: Slices) -> tuple[pb.Places, Slices] | None:
         """Return where a payload lies, and what has to be sent of it. None if that is most."""
-        files: dict[FileId, int] = {}
-        numbers = np.array(
-            [
-                files.setdefault(r.file, len(files) + 1) if self._can_open(r.file) else 0
-                for r in payload.regions
-            ],
-            np.int64,
-        )
+        files: dict[bytes, int] = {}
+        described = [
+            r.file and _describe(r.file, self._cache, self._mount) for r in payload.regions
+        ]
+        numbers = np.array([files.setdefault(d, len(files) + 1) if d else 0 for d in described])
         regions, starts, stops = payload.table
         is_sent, sizes = numbers[regions] == 0, stops - starts
         if not files or sizes[~is_sent].sum() < _WORTH_A_PLACE * sizes.sum():
             return None
         starts = starts + np.array([region.offset for region in payload.regions])[regions]
         starts[is_sent] = np.cumsum(sizes[is_sent]) - sizes[is_sent]
-        places = pb.Places(
-            slices=np.array([numbers[regions], starts, starts + sizes], "<i8").tobytes()
-        )
-        for path, size, mtime_ns in files:
-            own = (
-                self._mount + path.removeprefix(self._cache)
-                if path.startswith(self._cache)
-                else path
-            )
-            places.files.add(path=os.fsencode(own), size=size, mtime_ns=mtime_ns)
+        places = pb.Places.FromString(b"".join(files))
+        places.slices = np.array([numbers[regions], starts, starts + sizes], "<i8").tobytes()
         return places, Slices(payload.regions, payload.table[:, is_sent])
 
-    def _can_open(self, file: FileId | None) -> TypeGuard[FileId]:
-        """A streamed file may be evicted before the reader gets to it."""
-        return file is not None and not file.path.startswith(f"{self._cache}streams{os.sep}")
+
+@lru_cache(maxsize=MOST_MAPS)
+def _describe(file: FileId, cache: str, mount: str) -> bytes:
+    """Return Places with this one file, or nothing: a streamed one may be evicted too soon."""
+    path, size, mtime_ns = file
+    if path.startswith(f"{cache}streams{os.sep}"):
+        return b""
+    own = mount + path.removeprefix(cache) if path.startswith(cache) else path
+    message = pb.Places.File(path=os.fsencode(own), size=size, mtime_ns=mtime_ns)
+    return pb.Places(files=[message]).SerializeToString()

@@ -16,6 +16,8 @@ from feedline_server.limits import check_batch_bytes
 from feedline_server.order import Epoch
 from feedline_server.spec.job import MAX_STEP
 
+Reply = Waiting | Warnings | Opened | End | bytes
+
 
 def read_open(message: pb.Open) -> OpenRequest:
     """Translate the first message of a stream."""
@@ -78,7 +80,7 @@ def read_progress(message: pb.Progress) -> ReaderProgress:
     return ReaderProgress(message.finished, message.handed, message.waited, message.skip_labelled)
 
 
-def write_reply(reply: Waiting | Warnings | Opened | End | bytes) -> bytes:
+def write_reply(reply: Reply) -> bytes:
     """Serialize a ReadReply. A frame comes serialized already."""
     if isinstance(reply, bytes):
         return reply

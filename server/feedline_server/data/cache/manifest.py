@@ -4,6 +4,7 @@ These models are stored in journals and exports, so their fields keep their name
 """
 
 import base64
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ def encode_schema(schema: pa.Schema) -> str:
     return base64.b64encode(schema.serialize()).decode()
 
 
+@lru_cache(maxsize=256)
 def decode_schema(encoded: str | None) -> pa.Schema:
     if encoded is None:
         return pa.schema([])

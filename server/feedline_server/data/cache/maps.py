@@ -14,15 +14,13 @@ from weakref import WeakValueDictionary
 
 import pyarrow as pa
 
-from feedline._gather import FileId, Region, advise_random, libc
+from feedline._gather import FileId, Region, advise_random, libc, trusted_until
 from feedline_server.data.cache.checksums import unreadable
 from feedline_server.data.cache.entries import Cache, Kind
 from feedline_server.errors import Damaged
 
 MOST_MAPS = 16_384
 """Linux allows a process 65,530."""
-_SECONDS_PER_MAP, _LONGEST_TRUST = 5e-4, 0.25
-"""How long a look at a file holds. It grows with the maps, so that looking stays cheap."""
 
 _T = TypeVar("_T")
 _lock = threading.Lock()
@@ -167,8 +165,7 @@ class _EntryFile(MappedFile):
                 raise self._damaged(f"{self.path} was written to")
             self._cache.check_file(self._kind, self._key, self._name)
             self._stamp = stamp
-        trust = min(len(_mapped) * _SECONDS_PER_MAP, _LONGEST_TRUST)
-        self._trusted_until = time.monotonic() + trust
+        self._trusted_until = trusted_until(len(_mapped))
 
     def _open(self) -> pa.Buffer:
         try:

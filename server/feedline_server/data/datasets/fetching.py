@@ -25,6 +25,8 @@ Extents = Iterator[list[Slices]]
 _SMALL_TABLE = 512 << 10
 """The kernel reads about so much around a fault, which suits a table that is no larger."""
 _FIRST_LOT, _LOT_GROWTH = 8, 8
+_NEAR_PAGES = 4
+"""A disk gives the few pages between two sooner than it answers a second request."""
 
 
 def as_table(buffer: pa.Buffer, dtype: Any) -> NDArray[Any]:
@@ -45,7 +47,7 @@ class _Table(np.ndarray[Any, Any]):
         while done < len(places):
             if major_faults() > faults:
                 pages = distinct(places[done:] * array.itemsize // mmap.PAGESIZE)
-                is_first = np.diff(pages, prepend=-2, append=-2) != 1
+                is_first = np.r_[True, np.diff(pages) > _NEAR_PAGES, True]
                 starts, stops = pages[is_first[:-1]], pages[is_first[1:]] + 1
                 table = np.array([0 * starts, starts, stops]) * mmap.PAGESIZE
                 _fetch(Slices([region], table.clip(max=array.nbytes)))

@@ -31,7 +31,7 @@ from feedline_server.util.aio import call_on, wait
 
 _PREFETCH_BYTES = 16 << 20
 _MOST_PREFETCH_BYTES = 256 << 20
-_FRAME_BYTES, _DIRECT_FRAME_BYTES = 2 << 20, 8 << 20
+_FRAME_BYTES, _DIRECT_FRAME_BYTES = 4 << 20, 8 << 20
 """The most that a frame aims at: as it is sent, and once a direct reader has gathered it."""
 _REPAIR_POLL = 0.25
 _SLOW_FRAME = 0.02
@@ -124,6 +124,8 @@ class FrameSender:
             join_request.rank, join_request.world_size, opened.fields, step_stats
         )
         self._credit = min(request.prefetch_bytes or _PREFETCH_BYTES, _MOST_PREFETCH_BYTES)
+        # A client that lists no features may have kept gRPC's limit of 4 MiB for a message.
+        self._frame_bytes = _FRAME_BYTES if request.features else _FRAME_BYTES // 2
         self._unread: deque[tuple[int, int]] = deque()
         """The last step and the size of each frame that is not wholly handed out."""
         self._most_steps = self._fitting_steps = 0
@@ -280,7 +282,7 @@ class FrameSender:
         self._slow = seconds > _SLOW_FRAME
         self._builder.row_bytes = size // len(frame.sources)
         self.step, self._history = frame.steps.stop, frame.history
-        room = min(_FRAME_BYTES / len(encoded), _DIRECT_FRAME_BYTES / size)
+        room = min(self._frame_bytes / len(encoded), _DIRECT_FRAME_BYTES / size)
         self._fitting_steps = int(len(frame.steps) * room)
         self._most_steps = max(self._most_steps, len(frame.steps))
         self._credit -= size
