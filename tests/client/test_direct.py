@@ -178,7 +178,8 @@ def test_a_cold_file_is_read_exactly_and_never_where_a_thread_may_not_wait(tmp_p
     os.close(descriptor)
     starts = np.arange(40) * 100_000
     slices = _gather.Slices(
-        [_gather.Region(direct._map(file), file)], np.array([starts * 0, starts, starts + 5000])
+        [_gather.Region(memoryview(direct._map(file)).cast("B"), file)],
+        np.array([starts * 0, starts, starts + 5000]),
     )
     gatherer = _gather.Gatherer()
     if not gatherer.is_cold(slices):

@@ -6,6 +6,7 @@ import os
 import time
 import weakref
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from feedline.v1 import feedline_pb2 as pb
 
 Direct = bool | str | os.PathLike[str] | None
 _MOST_MAPS = 8192
+_mapped: "weakref.WeakValueDictionary[FileId, Any]" = weakref.WeakValueDictionary()
+"""A process's readers share their maps, as each new map pays a fault for every 64 KB it reads."""
 
 
 def direct_request(direct: Direct) -> pb.Direct | None:
@@ -56,16 +59,17 @@ class DirectReader:
         if region and now < until:
             return region
         file = FileId(os.fsdecode(named.path), named.size, named.mtime_ns)
-        if self._maps.pop(key, None):
-            file.check(os.stat(file.path))  # noqa: PTH116
-        elif len(self._maps) >= _MOST_MAPS:
+        file.check(os.stat(file.path))  # noqa: PTH116
+        if not self._maps.pop(key, None) and len(self._maps) >= _MOST_MAPS:
             del self._maps[next(iter(self._maps))]
-        region = region or Region(_map(file), file)
+        if not region:
+            mapped = _mapped[file] = _mapped.get(file) or _map(file)
+            region = Region(memoryview(mapped).cast("B").toreadonly(), file)
         self._maps[key] = region, trusted_until(len(self._maps))
         return region
 
 
-def _map(file: FileId) -> memoryview:
+def _map(file: FileId) -> Any:
     """A trainer may read more files than it may keep open, so this keeps no descriptor."""
     descriptor = file.open()
     try:
@@ -78,4 +82,4 @@ def _map(file: FileId) -> memoryview:
     mapped = (ctypes.c_ubyte * file.size).from_address(address)
     # Not at exit, when a prefetch thread may still be reading.
     weakref.finalize(mapped, libc().munmap, address, file.size).atexit = False
-    return memoryview(mapped).cast("B").toreadonly()
+    return mapped

@@ -19,7 +19,7 @@ from feedline_server.order.arrays import groups
 from feedline_server.util.arrays import bounds_of
 
 BLOCK_ROWS = 16_384
-_ROWS_PER_SOURCE, _SECONDS_PER_SOURCE = 128, 0.002
+_LEAST_ROWS_PER_SOURCE, _ROWS_PER_SOURCE, _SECONDS_PER_SOURCE = 32, 128, 0.002
 """Each source costs a block as much as hundreds of rows, so one of many sources is larger."""
 _FIRST_ROWS = 256
 _PLANNING_SECONDS = 0.5
@@ -43,7 +43,8 @@ class BlockSize:
         rate = len(block.draws.source) / max(time.thread_time() - started, 1e-6)
         seconds = _PLANNING_SECONDS + _SECONDS_PER_SOURCE * len(block.sources)
         most = max(BLOCK_ROWS, _ROWS_PER_SOURCE * len(block.sources))
-        self.rows = max(_FIRST_ROWS, min(int(rate * seconds), 4 * self.rows, most))
+        least = max(_FIRST_ROWS, _LEAST_ROWS_PER_SOURCE * len(block.sources))
+        self.rows = max(least, min(int(rate * seconds), 4 * self.rows, most))
 
 
 class Block:
