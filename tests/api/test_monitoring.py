@@ -1,5 +1,6 @@
 """Metrics, and gRPC's health and reflection."""
 
+from importlib.metadata import version
 from itertools import islice
 
 import grpc
@@ -70,6 +71,10 @@ def test_metrics_follow_a_job_until_it_is_deleted(service):
     assert values("feedline_rank_waited_seconds_total", job_name=job) == waited
     service.rest("DELETE", f"/v1/jobs/{job}")
     assert f'"{job}"' not in service.rest("GET", "/metrics").text
+
+
+def test_metrics_name_the_release(service):
+    assert scrape(service)("feedline_build_info", version=version("feedline")) == [1]
 
 
 def test_an_odd_source_name_stays_text_and_skips_are_counted(service):

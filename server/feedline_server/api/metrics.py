@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import version
 from typing import get_args
 
 from prometheus_client import (
@@ -9,6 +10,7 @@ from prometheus_client import (
     Counter,
     Gauge,
     Histogram,
+    Info,
     Metric,
     ProcessCollector,
     generate_latest,
@@ -58,6 +60,8 @@ class Metrics:
         )
         up = Gauge("feedline_store_up", "1 if the store takes writes.", registry=registry)
         up.set_function(lambda: health.store_is_up)
+        build = Info("feedline_build", "The server's release.", registry=registry)
+        build.info({"version": version("feedline")})
         ProcessCollector(registry=registry)
         registry.register(_Jobs(jobs, health))
 
