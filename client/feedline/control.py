@@ -10,7 +10,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
-from feedline._credentials import Tls, authorization, trusted
+from feedline._credentials import PinnedUrl, Tls, authorization, trusted
 from feedline._wire import to_json
 from feedline.errors import (
     AccessError,
@@ -54,7 +54,7 @@ class Control:
         if not 0 < timeout < float("inf"):
             raise InvalidError(f"timeout must be a positive number of seconds, not {timeout}.")
         self._headers = {"Content-Type": "application/json", **authorization(token)}
-        self._trusted = trusted(tls)
+        self._trusted = url if isinstance(url, PinnedUrl) else trusted(tls)
         scheme = "https" if self._trusted else "http"
         self._replicas = [_parse_url(part.strip(), scheme) for part in url.split(",")]
         if tls and any(replica.scheme == "http" for replica in self._replicas):
@@ -279,14 +279,27 @@ def _route(job: str, *rest: object) -> str:
 def _connect(replica: SplitResult, roots: bool | str, timeout: float) -> HTTPConnection:
     connection = HTTPConnection(replica.netloc, timeout=timeout)
     if replica.scheme == "https":
-        context = ssl.create_default_context(cadata=roots if isinstance(roots, str) else None)
-        connection = HTTPSConnection(replica.netloc, timeout=timeout, context=context)
+        connection = HTTPSConnection(replica.netloc, timeout=timeout, context=_context(roots))
     try:
         connection.connect()
     except OSError:
         connection.close()
         raise
+    if isinstance(roots, PinnedUrl) and connection.sock.getpeercert(True) != roots.certificate:
+        connection.close()
+        raise AccessError(
+            f"{roots} shows another certificate than {roots.file}. "
+            "If that file is new, restart the server. For another server, give --url."
+        )
     return connection
+
+
+def _context(roots: bool | str) -> ssl.SSLContext:
+    if not isinstance(roots, PinnedUrl):
+        return ssl.create_default_context(cadata=roots if isinstance(roots, str) else None)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # `_connect` compares it.
+    return context
 
 
 def _decode(replica: SplitResult, status: int, content: bytes) -> Any:

@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from ipaddress import ip_address
 from typing import Any
 
 import grpc
@@ -22,7 +21,7 @@ from feedline_server.api.metrics import Metrics
 from feedline_server.api.process_limits import ProcessLimits
 from feedline_server.api.settings import Settings
 from feedline_server.data import Preparer
-from feedline_server.errors import Conflict, Invalid, StoreUnavailable
+from feedline_server.errors import Conflict, StoreUnavailable
 from feedline_server.jobs.admin.operations import Operations
 from feedline_server.jobs.admin.upkeep import Upkeep
 from feedline_server.jobs.batches.shard_prefetch import ShardPrefetcher
@@ -64,13 +63,7 @@ async def serving(settings: Settings, jobs: Iterable[str] = ()) -> AsyncIterator
     async with AsyncExitStack() as stack:
         # Ports first: a second server must not touch the store of the first.
         listener = stack.enter_context(_listen(settings.host, settings.http_port, "--http-port"))
-        is_local = ip_address(listener.getsockname()[0]).is_loopback
-        if not (is_local or tokens.are_set or settings.insecure):
-            raise Invalid(
-                f"On {settings.host}, anyone on the network could read the data and change the "
-                "jobs. Set FEEDLINE_TOKEN, listen on 127.0.0.1, or pass --insecure if the network "
-                "is trusted."
-            )
+        settings.check_access(listener.getsockname()[0])
         _listen(settings.host, settings.grpc_port, "--grpc-port").close()
         cache_size = size_in_bytes("--cache-size", settings.cache_size)
         registry = await asyncio.to_thread(settings.open_registry)
@@ -122,7 +115,7 @@ async def serving(settings: Settings, jobs: Iterable[str] = ()) -> AsyncIterator
             access_log=False,
             lifespan="off",
             ws="none",
-            timeout_graceful_shutdown=3,
+            timeout_graceful_shutdown=2,
         )
         http_port = listener.getsockname()[1]
         await stack.enter_async_context(_serving_http(config, listener, limits))

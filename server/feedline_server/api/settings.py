@@ -3,6 +3,7 @@
 import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from ipaddress import ip_address
 from pathlib import Path
 
 import grpc
@@ -35,6 +36,24 @@ class Settings:
     tls_key: Path | None = None
     allow_host: Sequence[str] = ()
     insecure: bool = False
+    published_on: str | None = None
+
+    def check_access(self, listening_on: str) -> None:
+        """Refuse to be open to the network for want of a token."""
+        if self.token or self.reader_token or _is_loopback(listening_on):
+            return
+        risk = "anyone on the network could read the data and change the jobs"
+        if self.published_on and not _is_loopback(self.published_on):
+            raise Invalid(
+                f"The ports are published on {self.published_on} (BIND in Compose, or "
+                f"--published-on), where {risk}. Set FEEDLINE_TOKEN or FEEDLINE_TOKEN_FILE, "
+                "or set BIND to 127.0.0.1."
+            )
+        if not (self.published_on or self.insecure):
+            raise Invalid(
+                f"On {self.host}, {risk}. Set FEEDLINE_TOKEN, listen on 127.0.0.1, or pass "
+                "--insecure if the network is trusted."
+            )
 
     def open_registry(self) -> Registry:
         """Open the store and the cache."""
@@ -56,3 +75,10 @@ class Settings:
                 "Give a certificate and its key in PEM, the key without a password."
             ) from None
         return grpc.ssl_server_credentials([pair])
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.strip("[] ")).is_loopback
+    except ValueError:
+        return host.strip().lower() == "localhost"

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import typer
 
 from feedline_server.cli import archive, changes, data, demo, jobs, serve
+from feedline_server.cli.environment import Verb
 from feedline_server.cli.terminal import complain
 
 app = typer.Typer(
@@ -22,7 +23,7 @@ app = typer.Typer(
 
 def _register(panel: str, *verbs: Callable[..., None]) -> None:
     for verb in verbs:
-        app.command(rich_help_panel=panel)(verb)
+        app.command(cls=Verb, rich_help_panel=panel)(verb)
 
 
 _register("Run", serve.serve, demo.demo)

@@ -3,17 +3,18 @@
 import asyncio
 import gc
 import logging
-import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from feedline_server.cli import logs, options
+from feedline_server.cli.environment import unknown_variables
 from feedline_server.cli.progress import Bars
+from feedline_server.cli.stopping import run_until_signalled
 from feedline_server.cli.terminal import err
 from feedline_server.limits import DEFAULT_MAX_READERS
 
@@ -28,6 +29,7 @@ _GC_THRESHOLDS = 2000, 10, 200
 
 
 def serve(
+    context: Context,
     jobs: Annotated[
         list[Path] | None,
         Argument(envvar="FEEDLINE_JOBS", help="Job files to create, or to continue."),
@@ -82,6 +84,14 @@ def serve(
         bool,
         Option("--insecure", envvar="FEEDLINE_INSECURE", help="Let anyone on the network in."),
     ] = False,
+    published_on: Annotated[
+        str | None,
+        Option(
+            envvar="FEEDLINE_PUBLISHED_ON",
+            metavar="ADDRESS",
+            help="In a container, the host's address for its ports. Only loopback needs no token.",
+        ),
+    ] = None,
     log_format: Annotated[
         logs.Format, Option(envvar="FEEDLINE_LOG_FORMAT", help="With json, an object a line.")
     ] = logs.Format.text,
@@ -113,28 +123,25 @@ def serve(
         tls_key=tls_key,
         allow_host=allow_host or (),
         insecure=insecure,
+        published_on=published_on,
     )
     options.choose_engine(no_fast_tokenizer)
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.set_threshold(*_GC_THRESHOLDS)
     with logs.logging_as(log_format, log_level):
+        release = version("feedline")
+        facts = {"event": "start", "version": release}
+        _log.info("Feedline %s is starting.", release, extra={"facts": facts})
+        for warning in unknown_variables(context):
+            _log.warning("%s", warning)
         try:
-            asyncio.run(_until_signalled(settings, jobs or []))
+            run_until_signalled(_serve(settings, jobs or []))
         except Exception as error:
             if log_format is logs.Format.text:
                 raise
             is_bug = not isinstance(error, ServerError)
             _log.critical("%s", error, exc_info=is_bug, extra={"facts": {"event": "fatal"}})
             raise Exit(1) from None
-
-
-async def _until_signalled(settings: "Settings", files: Sequence[Path]) -> None:
-    task = asyncio.create_task(_serve(settings, files))
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    with suppress(asyncio.CancelledError):
-        await task
-    _log.info("Stopped.")
 
 
 async def _serve(settings: "Settings", files: Sequence[Path]) -> None:

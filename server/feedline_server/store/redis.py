@@ -208,7 +208,8 @@ class RedisStore:
         if isinstance(error, redis.AuthenticationError):
             return StoreError(
                 f"{self._label} refused the user name or password. "
-                "Give them as redis://USER:PASSWORD@HOST, or redis://:PASSWORD@HOST."
+                "Set FEEDLINE_STORE_PASSWORD, or give them as redis://USER:PASSWORD@HOST or "
+                "redis://:PASSWORD@HOST."
             )
         if isinstance(error, _PASSING) or _PASSING_REPLY.search(str(error)):
             return StoreUnavailable(f"{self._label} is unavailable: {error}")

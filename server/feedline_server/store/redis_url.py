@@ -1,10 +1,11 @@
 """Redis's URLs: the client that one stands for, and the other ways to write it."""
 
+import os
 import re
 import socket
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
@@ -89,6 +90,19 @@ def _spellings(server: dict[str, Any], number: int) -> set[str]:
         for port_text in ((f":{port}", "") if port == _PORT else (f":{port}",))
         for path in ((f"/{number}",) if number else ("/0", "/", ""))
     }
+
+
+def has_password(url: str) -> bool:
+    """Tell whether a URL holds Redis's password. That of its Sentinels is another."""
+    return bool(re.search(r"://[^/@:]*:.+@|[?&]password=", url))
+
+
+def with_password(url: str, password: str) -> str:
+    """Put a password of any characters into a URL that has none. Any user name stays."""
+    scheme, _, rest = url.partition("://")
+    user = re.match(r"([^/@:?]*):?@", rest)
+    name, place = (user[1], rest[user.end() :]) if user else ("", rest)
+    return f"{scheme}://{name}:{quote(os.fsencode(password), safe='')}@{place}"
 
 
 def without_secrets(url: str) -> str:
