@@ -4,7 +4,7 @@ PROGRAMS := redis-server chromium chromedriver curl
 # The tests start hundreds of processes, and only the first should have to compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: venv test faults trainers torchtitan programs lint format floors demo bench proto
+.PHONY: venv test faults containers trainers torchtitan programs lint format floors demo bench proto
 
 # Everything for development, in .venv.
 venv: .venv/.installed
@@ -20,6 +20,13 @@ FAULTS ?= --faults 2000 --seeds 12
 faults: venv
 	@scripts/install-programs redis-server
 	$(BIN)/python -m tests.faults $(FAULTS)
+
+# The deployment, in real containers. CONTAINERS takes pytest's options, such as CONTAINERS='-k backup'.
+containers: venv
+	@docker compose version >/dev/null 2>&1 && docker info >/dev/null 2>&1 || \
+		{ echo "make containers needs a running Docker engine, with its Compose plugin."; exit 1; }
+	@scripts/install-programs nginx nft promtool
+	$(BIN)/pytest tests/containers --timeout 900 $(CONTAINERS)
 
 # The longer runs of Hugging Face's trainers: every kind of record, and two ranks.
 trainers: venv

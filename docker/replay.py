@@ -17,13 +17,13 @@ from feedline import Loader
 from feedline_server import embedded
 
 
-def replay(file: Path, change: dict, steps: int) -> list[list[str]]:
-    job = yaml.safe_load(file.read_text()) | {"schedule": [change]}
+def replay(file: Path, changes: list[dict], steps: int) -> list[list[str]]:
+    job = yaml.safe_load(file.read_text()) | {"schedule": changes}
     for source in job["sources"].values():
         source["path"] = str(file.parent / source["path"])
     with (
         tempfile.TemporaryDirectory() as cache,
-        embedded(job, store=None, cache=cache) as server,
+        embedded(job, store=None, cache=cache, data_roots=[file.parent]) as server,
         Loader(server.address, job["name"], format="numpy") as loader,
     ):
         return [
@@ -41,7 +41,7 @@ def main() -> None:
         sys.exit(f"The trainer did not reach the change at step {change['step']}.")
     if missing := set(range(max(steps))) - steps:
         sys.exit(f"The trainer left out step {min(missing)}.")
-    replayed = replay(file, change, len(steps))
+    replayed = replay(file, [change], len(steps))
     for entry in trained:
         if entry["rows"] != replayed[entry["step"]]:
             sys.exit(f"The replay differs from what was trained on at step {entry['step']}.")

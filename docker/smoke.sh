@@ -7,14 +7,15 @@ cd "$(dirname "$0")/.."
 random() { od -An -N8 -tx1 /dev/urandom | tr -d ' \n'; }
 
 project=feedline-smoke-$(random)
-record=/checkpoints/rows/rank0.jsonl
-FEEDLINE_TOKEN=$(random) FEEDLINE_READER_TOKEN=$(random)
-# These outrank a .env file. A port of 0 is any that is free.
-export FEEDLINE_TOKEN FEEDLINE_READER_TOKEN DATA_DIR=../examples JOBS=/opt/sample/job.yaml
-export GRPC_PORT=0 HTTP_PORT=0 REPLICA_GRPC_PORT=0 REPLICA_HTTP_PORT=0 STEPS=100000000
+FEEDLINE_TOKEN=$(random) FEEDLINE_READER_TOKEN=$(random) REDIS_PASSWORD=$(random)
+# These outrank a .env file. A port of 0 is any that is free, and the rank needs no torch.
+export FEEDLINE_TOKEN FEEDLINE_READER_TOKEN REDIS_PASSWORD
+export DATA_DIR=../examples JOBS=/opt/sample/job.yaml BIND=127.0.0.1
+export GRPC_PORT=0 HTTP_PORT=0 REPLICA_GRPC_PORT=0 REPLICA_HTTP_PORT=0
+export SERVER_IMAGE="$project-server" TRAINER_IMAGE="$project-trainer" TORCH=
 
 compose() {
-    docker compose --project-name "$project" --file docker/compose.yaml \
+    docker compose --project-name "$project" --file docker/compose.yaml --file "$override" \
         --profile replica --profile trainer "$@"
 }
 
@@ -25,7 +26,9 @@ fail() {
 
 clean_up() {
     [ "$1" = 0 ] || compose logs --tail 30 >&2 || true
-    compose down --volumes --rmi local --timeout 0
+    compose down --volumes --timeout 0
+    docker image rm --no-prune "$SERVER_IMAGE" "$TRAINER_IMAGE" >/dev/null || true
+    rm "$override"
 }
 
 # The first number under a key, in JSON on standard input.
@@ -34,7 +37,9 @@ number() { grep -o "\"$1\": *[0-9][0-9]*" | head -n 1 | grep -o '[0-9]*$'; }
 # No step from the horizon on has been sent, so reaching it takes a server and a store that work.
 horizon() { compose exec -T "$1" feedline status sample --json | number horizon; }
 
-last_step() { compose exec -T trainer tail -n 1 "$record" 2>/dev/null | number step || echo -1; }
+record() { compose logs --no-log-prefix "$@" trainer | grep '^{'; }
+
+last_step() { record --tail 1 | number step || echo -1; }
 
 train_past() {
     deadline=$(($(date +%s) + 120))
@@ -46,11 +51,20 @@ train_past() {
 }
 
 docker compose version >/dev/null || fail "this needs Docker with its Compose plugin."
+override=$(mktemp)
+cat >"$override" <<'END'
+services:
+  server: {env_file: !reset []}
+  replica: {env_file: !reset []}
+  trainer: {command: python /opt/rank.py --checkpoint /checkpoints/loader.json}
+networks:
+  default: {internal: true}
+END
 trap 'clean_up $?' EXIT
 trap 'exit 130' HUP INT TERM
 
 echo "1. Start Redis, two servers and a trainer, as the project $project"
-compose build
+compose build server trainer
 compose up --detach --wait server replica
 compose up --detach --no-deps trainer
 train_past 100
@@ -80,6 +94,4 @@ resumed=$(compose logs trainer | grep -c 'resuming at step' || true)
 
 echo "6. Replay on a new server, with an empty store"
 change="{\"step\": $changed, \"weights\": {\"code\": 1, \"prose\": 4}}"
-# The trainer may be writing the last line.
-compose exec -T trainer cat "$record" | sed '$d' |
-    compose exec -T server python -c "$(cat docker/replay.py)" "$JOBS" "$change"
+record | compose exec -T server python -c "$(cat docker/replay.py)" "$JOBS" "$change"
