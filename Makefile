@@ -3,6 +3,8 @@ BIN := .venv/bin
 PROGRAMS := redis-server chromium chromedriver curl
 # The tests start hundreds of processes, and only the first should have to compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
+CONDA_CREATE = $(if $(shell command -v micromamba),,$(error make containers needs micromamba on the PATH, \
+	to install programs from conda-forge)) micromamba create --yes --quiet --override-channels --channel conda-forge
 
 .PHONY: venv test faults containers trainers torchtitan programs lint format floors demo bench proto
 
@@ -22,7 +24,7 @@ faults: venv
 	$(BIN)/python -m tests.faults $(FAULTS)
 
 # The deployment, in real containers. CONTAINERS takes pytest's options, such as CONTAINERS='-k backup'.
-containers: venv
+containers: venv .venv-cluster/.installed .venv-compose/.installed
 	@docker compose version >/dev/null 2>&1 && docker info >/dev/null 2>&1 || \
 		{ echo "make containers needs a running Docker engine, with its Compose plugin."; exit 1; }
 	@scripts/install-programs nginx nft promtool
@@ -96,6 +98,16 @@ proto: .venv-proto/.installed
 	-.venv-bench/bin/pip install --quiet mfusepy
 	-.venv-bench/bin/pip install --quiet boto3 lightning-utilities obstore requests tifffile tqdm
 	-.venv-bench/bin/pip install --quiet --no-deps litdata
+	touch $@
+
+# An API server to check the Kubernetes manifests with, and an S3 server.
+.venv-cluster/.installed:
+	$(CONDA_CREATE) --prefix $(abspath $(@D)) etcd kubernetes-client kubernetes-server kustomize seaweedfs
+	touch $@
+
+# The oldest Compose that the manual names.
+.venv-compose/.installed:
+	$(CONDA_CREATE) --prefix $(abspath $(@D)) docker-compose=2.26.0
 	touch $@
 
 # Code from later generators refuses to load on the older protobuf that trainers often have.
