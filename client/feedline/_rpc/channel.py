@@ -40,7 +40,7 @@ _OPTIONS = [
     ("grpc.http2.lookahead_bytes", 4 << 20),
     ("grpc.http2.max_frame_size", 4 << 20),
 ]
-_OF_ITS_CACHE = re.compile("cache entry", re.IGNORECASE)
+_OF_ONE_REPLICA = re.compile("cache entry|newer Feedline", re.IGNORECASE)
 _MAX_KEEPALIVE = 3600.0
 _MAX_BACKOFF = 0.5
 QUIET_SECONDS = 3.0
@@ -209,7 +209,7 @@ class FailoverChannel:
             progress.failed(error)
             refusals.add_down(address)
         except FeedlineError as error:
-            wait = self._lost_its_server or bool(_OF_ITS_CACHE.search(str(error)))
+            wait = self._lost_its_server or bool(_OF_ONE_REPLICA.search(str(error)))
             is_stranger = isinstance(error, errors.NotFoundError | errors.AccessError)
             if expected(error) or not (wait or is_stranger or refusals):
                 raise

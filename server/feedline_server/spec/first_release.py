@@ -25,12 +25,16 @@ def knows_change(written: Mapping[str, Any]) -> bool:
     return written.keys() <= _CHANGE_KEYS
 
 
+def knows_sources(written: Mapping[str, Any]) -> bool:
+    """Tell whether it knows every key of a job's or a change's sources."""
+    return all(spec.keys() <= _SOURCE_KEYS for spec in written.get("sources", {}).values() if spec)
+
+
 def knows_job(written: Mapping[str, Any]) -> bool:
     """Tell whether it knows every key of a job, of its schedule and of their sources."""
     schedule = written.get("schedule", ())
-    sources = (spec for part in (written, *schedule) for spec in part.get("sources", {}).values())
     return (
         written.keys() <= _JOB_KEYS
         and all(map(knows_change, schedule))
-        and all(spec.keys() <= _SOURCE_KEYS for spec in sources if spec)
+        and all(map(knows_sources, (written, *schedule)))
     )

@@ -9,8 +9,14 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from feedline_server.data import Cache
-from feedline_server.errors import Unavailable
-from feedline_server.jobs.state.journal import Event, Journal, decode_events, encode_event
+from feedline_server.errors import Conflict, Unavailable
+from feedline_server.jobs.state.journal import (
+    ChangeEvent,
+    Event,
+    Journal,
+    decode_events,
+    encode_event,
+)
 from feedline_server.jobs.state.mirror import Mirror, MirroredJob
 from feedline_server.jobs.state.plan import Plan
 from feedline_server.jobs.state.run_state import RunState
@@ -18,6 +24,11 @@ from feedline_server.store import Store, StoredJob
 
 _T = TypeVar("_T")
 _TIMEOUT = 5.0
+_POLL = 0.1
+
+
+class _MayMeetFirstRelease(Conflict):
+    """A change that a replica of release 0.1.0 cannot serve, while one may be on the store."""
 
 
 @dataclass
@@ -48,6 +59,16 @@ class JobSnapshot:
         self.appended += events
         self.journal = self.journal.extended(events)
 
+    def check_releases(self) -> None:
+        """Refuse the appended changes unless every replica on the store can serve them."""
+        changes = (event for event in self.appended if isinstance(event, ChangeEvent))
+        stops = any(change.stops_first_release(self.journal.spec) for change in changes)
+        if stops and not self.run_state.first_release_is_gone(self.now):
+            raise _MayMeetFirstRelease(
+                "A replica of release 0.1.0 uses this store. It cannot serve this change, so its "
+                "readers would stop. Upgrade or stop every such replica, and send the change again."
+            )
+
 
 class Job:
     """Reads and changes a stored job by transactions.
@@ -77,8 +98,30 @@ class Job:
     def transact(self, action: Callable[[JobSnapshot], _T]) -> _T:
         """Run an action on a fresh snapshot and store what it did, retrying if it lost a race.
 
-        If the action raises, nothing is stored.
+        If the action raises, nothing is stored. Nor is a change that would stop the readers of a
+        replica of release 0.1.0 while there is one, which can take a few seconds to rule out.
         """
+        try:
+            return self._transact(action)
+        except _MayMeetFirstRelease:
+            self._watch_stamp()
+            return self._transact(action)
+
+    def _watch_stamp(self) -> None:
+        """Stamp the job, and return when that has been dropped or has lasted long enough."""
+        with self._locked():
+            stored, state = self._read(), self.snapshot.run_state
+            if state.stamp is None:
+                self._storage.commit(stored, state.model_copy(), ())
+        snapshot = self.refresh()
+        first = snapshot.run_state.stamp
+        while first and (stamp := snapshot.run_state.stamp) and stamp.since == first.since:
+            if snapshot.run_state.first_release_is_gone(snapshot.now):
+                return
+            time.sleep(_POLL)
+            snapshot = self.refresh()
+
+    def _transact(self, action: Callable[[JobSnapshot], _T]) -> _T:
         deadline = time.monotonic() + _TIMEOUT
         with self._locked():
             while time.monotonic() < deadline:
@@ -88,6 +131,8 @@ class Job:
                     last.journal, run_state, last.now, last.cache, last.latest_plan
                 )
                 result = action(snapshot)
+                if stored.revision:  # Or nobody has written the job yet, of either release.
+                    snapshot.check_releases()
                 if self._commit(stored, snapshot):
                     return result
                 time.sleep(random.uniform(0, 0.005))

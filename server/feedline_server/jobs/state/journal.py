@@ -21,7 +21,7 @@ from feedline_server.order import (
     Revision,
     Source,
 )
-from feedline_server.spec.first_release import knows_change, knows_job
+from feedline_server.spec.first_release import knows_change, knows_job, knows_sources
 from feedline_server.spec.job import JobSpec
 from feedline_server.spec.source import SourceSpec
 
@@ -203,6 +203,22 @@ class ChangeEvent(BaseModel):
         return bool(self.weights or self.members or self.removed) and not self.keeps_ramp
 
     @property
+    def needs_second_tag(self) -> bool:
+        """Whether release 0.1.0 would misread it."""
+        members = self.members.values()
+        renames = any(member.first_name for member in members)
+        windows = any(m.pin.stream and "window" in m.pin.stream.spec for m in members)
+        return self.keeps_ramp or renames or windows or not knows_change(self.request)
+
+    def stops_first_release(self, job: JobSpec) -> bool:
+        """Tell whether a replica of release 0.1.0 could not serve a running job past this."""
+        if self.origin == "schedule" or self.state not in ("preparing", "scheduled"):
+            return False
+        # Tokens are prepared as cache entries of version 2.
+        adds_tokens = job.traits.has_tokens and any(self.request.get("sources", {}).values())
+        return self.needs_second_tag or adds_tokens or not knows_sources(self.request)
+
+    @property
     def brief(self) -> dict[str, Any]:
         """Its request, with a count in place of each list of records to exclude."""
         if "exclude" not in self.request:
@@ -254,11 +270,7 @@ def creation(spec: dict[str, Any], base: str | None) -> Created:
 def encode_event(event: Event) -> str:
     """Return an event as it is stored."""
     if isinstance(event, ChangeEvent):
-        renames = any(member.first_name for member in event.members.values())
-        windows = any(
-            m.pin.stream and "window" in m.pin.stream.spec for m in event.members.values()
-        )
-        if event.keeps_ramp or renames or windows or not knows_change(event.request):
+        if event.needs_second_tag:
             event = event.revised(event="change.2")
         if event.asked and event.state == "preparing":
             event = event.revised(state="cancelled", queued=True)

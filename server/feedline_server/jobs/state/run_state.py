@@ -16,6 +16,8 @@ MOST_LISTED = 64
 """The readers of a run that are stored one by one."""
 RECONNECT_TIME = 2 * HEARTBEAT
 """Seconds that a newcomer gives readers to come back, if it was their replica that fell silent."""
+_STAMP_SURVIVAL = 3 * HEARTBEAT
+"""Seconds that stamps must last to show that no replica of release 0.1.0 is left."""
 _LAPSED_RUNS = 4
 
 
@@ -111,7 +113,7 @@ class RunState(BaseModel):
         run.add(reader, now)
         if not run.has_closed(reader.id, reader.rank):
             run.lease = max(run.lease, start)
-        if len(run.readers) > MOST_LISTED and not run.grouped and self._may_group(now):
+        if len(run.readers) > MOST_LISTED and not run.grouped and self.first_release_is_gone(now):
             run.group_readers()
         return run
 
@@ -165,9 +167,12 @@ class RunState(BaseModel):
         if self.failure and self.cursor > self.failure.step:
             self.failure = None
 
-    def _may_group(self, now: float) -> bool:
-        """A replica of release 0.1.0 cannot read groups, and writes the job at each heartbeat."""
-        return self.stamp is not None and abs(now - self.stamp.since) > 3 * HEARTBEAT
+    def first_release_is_gone(self, now: float) -> bool:
+        """Tell whether no replica of release 0.1.0 is on the store.
+
+        Each one, even without readers, writes the job at each heartbeat and so drops its stamp.
+        """
+        return self.stamp is not None and abs(now - self.stamp.since) > _STAMP_SURVIVAL
 
     def _admit(self, request: JoinRequest, start: int, now: float, waited: float) -> Run:
         if (run := self.run) is None:
