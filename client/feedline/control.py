@@ -285,7 +285,8 @@ def _connect(replica: SplitResult, roots: bool | str, timeout: float) -> HTTPCon
     except OSError:
         connection.close()
         raise
-    if isinstance(roots, PinnedUrl) and connection.sock.getpeercert(True) != roots.certificate:
+    sock: Any = connection.sock
+    if isinstance(roots, PinnedUrl) and sock.getpeercert(binary_form=True) != roots.certificate:
         connection.close()
         raise AccessError(
             f"{roots} shows another certificate than {roots.file}. "

@@ -1,35 +1,19 @@
 """Settings from the environment: secrets in files, Redis's password, and stray variables."""
 
-import sys
+import getpass
+import os
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
 from feedline import InvalidError
 from feedline._credentials import authorization, secret
 from feedline_server.api.settings import Settings
-from feedline_server.cli import main
 from feedline_server.errors import Invalid
 from feedline_server.store.redis_url import client_for, has_password, with_password
 
 PASSWORD = " p@ss:/?#%41&'é\\ "
-
-
-@pytest.fixture
-def feedline(tmp_path, monkeypatch, capsys):
-    """Runs a verb with some FEEDLINE_ variables, and returns its exit code and its errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words, **variables):
-        with monkeypatch.context() as patch:
-            for name, value in variables.items():
-                patch.setenv(f"FEEDLINE_{name}", str(value))
-            patch.setattr(sys, "argv", ["feedline", *map(str, words)])
-            with pytest.raises(SystemExit) as end:
-                main()
-        return end.value.code, capsys.readouterr().err
-
-    return run
 
 
 @pytest.mark.parametrize("name", ["FEEDLINE_TOKEN", "FEEDLINE_READER_TOKEN"])
@@ -50,11 +34,11 @@ def test_the_client_reads_a_token_from_a_file(tmp_path, monkeypatch, name, saved
     ("saved", "fault"),
     [(None, "No such file"), (b"\n", "is empty"), ("abc".encode("utf-16"), "not UTF-8")],
 )
-def test_a_secrets_file_that_is_of_no_use_stops_the_server(tmp_path, feedline, name, saved, fault):
+def test_a_secrets_file_that_is_of_no_use_stops_the_server(tmp_path, verb, name, saved, fault):
     if saved:
         (tmp_path / "secret").write_bytes(saved)
     store = {"STORE": "unix:///none"} if name == "STORE_PASSWORD" else {}
-    code, said = feedline("serve", **store, **{f"{name}_FILE": "secret"})
+    code, said = verb("serve", **store, **{f"{name}_FILE": "secret"})
     assert (code, f"FEEDLINE_{name}_FILE names secret" in said, fault in said) == (1, True, True)
 
 
@@ -86,8 +70,8 @@ def test_ports_published_elsewhere_need_a_token(address):
         Settings(published_on=address, insecure=True).check_access("0.0.0.0")
 
 
-def test_a_variable_that_is_no_setting_gets_the_nearest_name(feedline):
-    _, said = feedline("verify", TOKNE="hidden", PORT="7470", KEEPALIVE=2, MIN_DAYS=1, NONE="")
+def test_a_variable_that_is_no_setting_gets_the_nearest_name(verb):
+    _, said = verb("verify", TOKNE="hidden", PORT="7470", KEEPALIVE=2, MIN_DAYS=1, NONE="")
     assert (
         "FEEDLINE_TOKNE is not a setting, and has no effect. The nearest is FEEDLINE_TOKEN." in said
     )
@@ -98,13 +82,20 @@ def test_a_variable_that_is_no_setting_gets_the_nearest_name(feedline):
     )
 
 
-def test_serve_logs_its_version_first_and_passes_over_services(feedline):
+def test_a_user_id_without_a_passwd_entry_gets_a_name_and_a_home(verb, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(os, "getuid", lambda: 1_000_710_000)
+    assert verb("--help")[0] == 0
+    assert (getpass.getuser(), Path.home()) == ("1000710000", Path("/"))
+
+
+def test_serve_logs_its_version_first_and_passes_over_services(verb):
     services = {
         **dict.fromkeys(("PORT", "GRPC_PORT", "PORT_7470_TCP"), "tcp://127.0.0.1:7470"),
         **dict.fromkeys(("SERVICE_HOST", "GRPC_PORT_7470_TCP_ADDR"), "127.0.0.1"),
         **dict.fromkeys(("SERVICE_PORT", "GRPC_SERVICE_PORT_GRPC"), "7470"),
     }
-    code, said = feedline("serve", "gone.yaml", **services, CASHE="x")
+    code, said = verb("serve", "gone.yaml", **services, CASHE="x")
     first, warning, error = said.splitlines()
     assert (code, "FEEDLINE_CACHE." in warning, "gone.yaml" in error) == (1, True, True)
     assert f"Feedline {version('feedline')} is starting" in first

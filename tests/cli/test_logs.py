@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import warnings
+from importlib.metadata import version
 
 import pytest
 
@@ -77,7 +78,8 @@ def test_a_jobs_life_is_told_once_in_json_and_with_no_secret(tmp_path):
 def test_a_fatal_error_is_json_too(tmp_path):
     command = [sys.executable, "-m", "feedline_server", "serve", "gone.yaml", "--log-format=json"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    (line,) = objects(run.stderr)
+    first, line = objects(run.stderr)
+    assert (first["event"], first["version"]) == ("start", version("feedline"))
     assert (run.returncode, line["event"], "exception" in line) == (1, "fatal", False)
     assert "gone.yaml" in line["message"]
 

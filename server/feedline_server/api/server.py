@@ -60,6 +60,7 @@ async def serving(settings: Settings, jobs: Iterable[str] = ()) -> AsyncIterator
     loop.set_default_executor(limits.executor())
     loop.set_exception_handler(partial(_log_unhandled, limits))
     tokens, credentials = Tokens(settings.token, settings.reader_token), settings.credentials()
+    settings.check_folders()
     async with AsyncExitStack() as stack:
         # Ports first: a second server must not touch the store of the first.
         listener = stack.enter_context(_listen(settings.host, settings.http_port, "--http-port"))

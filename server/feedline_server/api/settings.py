@@ -8,6 +8,7 @@ from pathlib import Path
 
 import grpc
 
+from feedline_server.api import folders
 from feedline_server.data import DEFAULT_LIMIT, Cache, PathResolver
 from feedline_server.errors import Invalid
 from feedline_server.jobs.state.registry import Registry
@@ -54,6 +55,15 @@ class Settings:
                 f"On {self.host}, {risk}. Set FEEDLINE_TOKEN, listen on 127.0.0.1, or pass "
                 "--insecure if the network is trusted."
             )
+
+    def check_folders(self) -> None:
+        """Refuse folders that this process's user cannot use."""
+        for root in self.data_roots:
+            if "://" not in str(root):
+                folders.check_data_root(Path(root))
+        folders.check_cache(Path(self.cache), no_prepare=self.no_prepare)
+        if "://" not in self.store:
+            folders.check_sqlite(Path(self.store).expanduser())
 
     def open_registry(self) -> Registry:
         """Open the store and the cache."""

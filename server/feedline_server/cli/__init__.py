@@ -10,7 +10,7 @@ from collections.abc import Callable
 import typer
 
 from feedline_server.cli import archive, changes, data, demo, jobs, serve
-from feedline_server.cli.environment import Verb
+from feedline_server.cli.environment import Verb, name_the_user
 from feedline_server.cli.terminal import complain
 
 app = typer.Typer(
@@ -38,6 +38,7 @@ _register("Rewind and backup", archive.rewind, archive.fork, archive.export, arc
 
 def main() -> None:
     """Run the command. An error that is the user's to mend gets its message and no traceback."""
+    name_the_user()
     try:
         app(prog_name="feedline")
     except Exception as error:

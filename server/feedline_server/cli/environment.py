@@ -1,8 +1,10 @@
 """The FEEDLINE_ variables, beyond one for each option: secrets in files, and unknown names."""
 
 import difflib
+import getpass
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from typer.core import TyperCommand
@@ -35,22 +37,38 @@ class Verb(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         if self.name != "serve":  # It has a log to warn in.
-            for warning in unknown_variables(ctx):
+            for warning in unused_variables(ctx):
                 err.print(f"warning: {plain(warning)}")
         for option in self.params:
             name, variable = str(option.name), str(option.envvar)
-            source = ctx.get_parameter_source(name).name
-            if variable in _SECRETS and source != "COMMANDLINE":
+            if variable in _SECRETS and not is_typed(ctx, name):
                 ctx.params[name] = secret(variable) or ctx.params[name]
             if variable == _STORE and "://" in (url := ctx.params[name] or ""):
-                ctx.params[name] = _with_password(url, is_typed=source == "COMMANDLINE")
-            if variable == "FEEDLINE_URL" and source == "DEFAULT":
+                ctx.params[name] = _with_password(url, typed=is_typed(ctx, name))
+            if variable == "FEEDLINE_URL" and not (is_typed(ctx, name) or os.environ.get(variable)):
                 ctx.params[name] = _local_server()
         return super().invoke(ctx)
 
 
-def unknown_variables(context: Any) -> list[str]:
-    """Return a warning for each FEEDLINE_ variable that neither a verb nor the client reads."""
+def name_the_user() -> None:
+    """Libraries such as PyTorch fail under a user id with no passwd entry, as a pod's may be."""
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):
+        os.environ["USER"] = str(os.getuid())
+    try:
+        Path.home()
+    except RuntimeError:
+        os.environ["HOME"] = "/"  # As Docker does. In /tmp, anyone could plant a configuration.
+
+
+def is_typed(context: Any, parameter: str) -> bool:
+    """Tell whether a parameter was given on the command line."""
+    return bool(context.get_parameter_source(parameter).name == "COMMANDLINE")
+
+
+def unused_variables(context: Any) -> list[str]:
+    """Return a warning for each FEEDLINE_ variable that has no effect."""
     verbs = context.find_root().command.commands.values()
     known = _NO_OPTIONS | {option.envvar for verb in verbs for option in verb.params}
     stems = sorted(name.removeprefix("FEEDLINE_") for name in known if name)
@@ -62,16 +80,19 @@ def unknown_variables(context: Any) -> list[str]:
             warnings.append(
                 f"{name} is not a setting, and has no effect. The nearest is FEEDLINE_{nearest}."
             )
+    is_given = os.environ.get(_PASSWORD) or os.environ.get(f"{_PASSWORD}_FILE")
+    if is_given and context.info_name == "serve" and "://" not in context.params["store"]:
+        warnings.append(f"{_PASSWORD} has no effect, since the store is SQLite. Set {_STORE}.")
     return warnings
 
 
-def _with_password(url: str, *, is_typed: bool) -> str:
+def _with_password(url: str, *, typed: bool) -> str:
     from feedline_server.store.redis_url import has_password, with_password
 
     if not has_password(url):
         password = secret(_PASSWORD)
         return with_password(url, password) if password else url
-    if not is_typed and secret(_PASSWORD):
+    if not typed and secret(_PASSWORD):
         raise InvalidError(f"The store's URL has a password, and {_PASSWORD} gives one. Keep one.")
     return url
 

@@ -13,9 +13,8 @@ DEFAULT_CACHE_SIZE = "100GB"
 Store = Annotated[
     str, Option(envvar="FEEDLINE_STORE", help="Where jobs are kept: a SQLite file or redis://...")
 ]
-Cache = Annotated[
-    Path, Option(envvar="FEEDLINE_CACHE", help="The folder for prepared data. Replicas share it.")
-]
+CACHE_HELP = "The folder for prepared data. Replicas share it."
+Cache = Annotated[Path, Option(envvar="FEEDLINE_CACHE", help=CACHE_HELP)]
 CacheSize = Annotated[
     str,
     Option(envvar="FEEDLINE_CACHE_SIZE", help="The most disk for streamed data, such as 500GB."),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Exit, Option
 
 from feedline_server.cli import logs, options
-from feedline_server.cli.environment import unknown_variables
+from feedline_server.cli.environment import is_typed, unused_variables
 from feedline_server.cli.progress import Bars
 from feedline_server.cli.stopping import run_until_signalled
 from feedline_server.cli.terminal import err
@@ -32,7 +32,9 @@ def serve(
     context: Context,
     jobs: Annotated[
         list[Path] | None,
-        Argument(envvar="FEEDLINE_JOBS", help="Job files to create, or to continue."),
+        Argument(
+            envvar="FEEDLINE_JOBS", readable=False, help="Job files to create, or to continue."
+        ),
     ] = None,
     host: Annotated[str, Option(envvar="FEEDLINE_HOST", help="Where to listen.")] = "127.0.0.1",
     grpc_port: Annotated[
@@ -42,7 +44,9 @@ def serve(
         int, Option(envvar="FEEDLINE_HTTP_PORT", min=0, max=65535, help="The port for REST.")
     ] = 7471,
     store: options.Store = options.DEFAULT_STORE,
-    cache: options.Cache = options.DEFAULT_CACHE,
+    cache: Annotated[  # The server's own check says more than Typer's.
+        Path, Option(envvar="FEEDLINE_CACHE", readable=False, help=options.CACHE_HELP)
+    ] = options.DEFAULT_CACHE,
     cache_size: options.CacheSize = options.DEFAULT_CACHE_SIZE,
     data_root: Annotated[
         list[str] | None,
@@ -132,10 +136,10 @@ def serve(
         release = version("feedline")
         facts = {"event": "start", "version": release}
         _log.info("Feedline %s is starting.", release, extra={"facts": facts})
-        for warning in unknown_variables(context):
+        for warning in unused_variables(context):
             _log.warning("%s", warning)
         try:
-            run_until_signalled(_serve(settings, jobs or []))
+            run_until_signalled(_serve(settings, jobs or [], are_typed=is_typed(context, "jobs")))
         except Exception as error:
             if log_format is logs.Format.text:
                 raise
@@ -144,19 +148,32 @@ def serve(
             raise Exit(1) from None
 
 
-async def _serve(settings: "Settings", files: Sequence[Path]) -> None:
+async def _serve(settings: "Settings", files: Sequence[Path], *, are_typed: bool) -> None:
+    """Files that are typed must all start. The others are read at restarts that nobody attends."""
     from feedline_server.api.process_limits import raise_open_files
     from feedline_server.api.server import serving
-    from feedline_server.jobs.admin.startup import launch
+    from feedline_server.errors import ServerError
+    from feedline_server.jobs.admin.startup import launch, launch_each
     from feedline_server.spec.jobfile import read_job
 
-    specs = [(read_job(file), file.parent) for file in files]
+    specs, unread = [], []
+    for file in files:
+        try:
+            specs.append((read_job(file), file.parent))
+        except ServerError as fault:
+            if are_typed:
+                raise
+            unread.append(fault)
     raise_open_files(settings.max_readers)
     async with serving(settings, [spec.name for spec, _ in specs]) as server:
         gc.freeze()  # Or each full collection would stop the server to go through its modules.
         _log.info("Readers connect to %s; REST is at %s", server.address, server.url)
         with Bars() as bars:
             watch = bars.show if err.is_terminal else logs.ProgressLog().show
-            for status in await launch(server.operations, specs, watch):
+            if are_typed:
+                statuses = await launch(server.operations, specs, watch)
+            else:
+                statuses = await launch_each(server.operations, specs, unread, watch)
+            for status in statuses:
                 _log.info("The job %r is %s at step %d.", status.name, status.state, status.cursor)
         await asyncio.Event().wait()

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
@@ -14,6 +15,7 @@ import pytest
 
 from feedline_server.data.executors.local import LocalExecutor
 from feedline_server.data.executors.worker import WorkersDied, workers_that_fit
+from tests.support.programs import require
 
 GIB = 1 << 30
 
@@ -39,6 +41,32 @@ def test_a_caller_is_neither_held_up_nor_broken_by_another(workers):
     workers.shutdown()
     assert all(future.exception() for future in endless)
     assert not psutil.pid_exists(first)
+
+
+@pytest.mark.parametrize(
+    ("call", "how"),
+    [
+        ((signal.raise_signal, signal.SIGKILL), "killed, or out of memory"),
+        ((signal.raise_signal, signal.SIGALRM), "it ended with signal 14 "),
+        ((threading.Lock,), "it ended with exit code 1"),
+    ],
+)
+def test_only_a_worker_that_is_killed_may_have_lacked_memory(workers, call, how):
+    assert workers.submit(*call).exception().how.startswith(how)
+
+
+def test_a_worker_that_cannot_enter_the_working_directory_says_so(tmp_path):
+    program = """
+import os
+from feedline_server.data.executors.local import LocalExecutor
+os.chmod(".", 0)
+print(LocalExecutor(1).submit(abs, -3).exception().how)
+"""
+    no_privileges = [] if os.getuid() else [require("setpriv"), "--bounding-set=-all"]
+    command = [*no_privileges, sys.executable, "-c", program]
+    said = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()[-1]
+    tmp_path.chmod(0o700)
+    assert f"user id {os.getuid()} may not enter the working directory {tmp_path}" in said
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -46,10 +46,7 @@ def explained(subject: str) -> Iterator[None]:
     except DataError:
         raise
     except WorkersDied as error:
-        raise Unreachable(
-            f"{error} died while preparing {subject}: killed, or out of memory. "
-            "Try again; finished files are kept."
-        ) from error
+        raise Unreachable(f"{error} died while preparing {subject}: {error.how}") from error
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise DataError(

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -27,10 +28,16 @@ _PROCESS_BYTES = 512 << 20
 _POLL_SECONDS = 0.2
 _GC_THRESHOLD = 100_000
 """Imports and parsing make many objects and few cycles, so frequent collections only cost time."""
+_KILLED = "killed, or out of memory. Try again; finished files are kept."
+_EXIT_SECONDS = 2.0
 
 
 class WorkersDied(BrokenExecutor):
     """A task was given up for the workers that it took with it. The message says which."""
+
+    def __init__(self, workers: str, how: str = _KILLED) -> None:
+        super().__init__(workers)
+        self.how = how
 
 
 class Worker:
@@ -64,8 +71,10 @@ class Worker:
                     raise EOFError
             result, error = self._pipe.recv()
         except (EOFError, OSError):
+            self._process.join(_EXIT_SECONDS)  # Or we would see our own signal as the cause.
+            how = _how_it_ended(self._process.exitcode)
             self.close()
-            raise WorkersDied("a worker process") from None
+            raise WorkersDied("a worker process", how) from None
         if error is not None:
             raise error
         return result
@@ -84,6 +93,19 @@ class Worker:
         """Kill it, on the thread that uses it."""
         self.kill()
         self._pipe.close()
+
+
+def _how_it_ended(code: int | None) -> str:
+    """Linux ends a process with SIGKILL for want of memory, and in no other way."""
+    if code is None or code == -signal.SIGKILL:
+        return _KILLED
+    if not os.access(folder := Path.cwd(), os.X_OK):  # loky's process first changes to it.
+        return (
+            f"it cannot start, since user id {os.getuid()} may not enter the working directory "
+            f"{folder}. Run Feedline in another, or in a group that may (`group_add` in Compose)."
+        )
+    ending = f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
+    return f"it ended with {ending}. What it last wrote, if anything, is in the log."
 
 
 def workers_that_fit(root: Path = Path("/")) -> int:
@@ -117,12 +139,12 @@ def _serve(pipe: Connection, parent: int, torch: bool) -> None:
         sys.modules["torch"] = None  # type: ignore[assignment]  # as if it were not installed
     with suppress(EOFError, ConnectionError):
         while True:
-            pipe.send(_outcome(pipe.recv()))
+            pipe.send(_outcome(pipe.recv_bytes()))
 
 
-def _outcome(call: Callable[[], Any]) -> tuple[Any, Exception | None]:
+def _outcome(call: bytes) -> tuple[Any, Exception | None]:
     try:
-        return call(), None
+        return pickle.loads(call)(), None  # Loading imports modules, which may fail too.
     except Exception as error:
         return None, error
 

@@ -1,11 +1,12 @@
-"""Starting a server's own jobs: all of them, or none that is half made."""
+"""Starting a server's own jobs: all of them or none, or each that can be started."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from feedline_server.errors import Invalid, ServerError, StoreUnavailable, Unavailable
+from feedline_server.errors import Conflict, Invalid, ServerError, StoreUnavailable, Unavailable
 from feedline_server.jobs.admin.changed_files import changed_file_warnings
 from feedline_server.jobs.admin.operations import Operations
 from feedline_server.jobs.state.event_logging import log_warnings
@@ -15,6 +16,7 @@ from feedline_server.jobs.status import reports
 from feedline_server.jobs.status.reports import JobStatus
 from feedline_server.spec.job import JobSpec
 
+_log = logging.getLogger(__name__)
 _POLL = 0.02
 
 Watcher = Callable[[Mapping[str, tuple[str, int, int]]], None]
@@ -40,11 +42,65 @@ async def launch(
         raise
 
 
-def _note_changed_files(registry: Registry, job: Job) -> None:
+async def launch_each(
+    operations: Operations,
+    specs: Sequence[tuple[JobSpec, Path]],
+    unread: Sequence[ServerError],
+    watch: Watcher,
+) -> list[JobStatus]:
+    """Like `launch`, but a file's fault is only a warning, unless it leaves no job to serve.
+
+    `unread` are the faults of further files, which could not be read.
+    """
+    registry, faults = operations.registry, list(unread)
+    known, names, statuses = await asyncio.to_thread(registry.store.names), [], []
+
+    def warn(fault: ServerError) -> None:
+        _log.warning("A job of FEEDLINE_JOBS is not started. %s", fault)
+
+    @contextmanager
+    def surviving() -> Iterator[None]:
+        try:
+            yield
+        except (Unavailable, StoreUnavailable):
+            raise
+        except ServerError as fault:
+            faults.append(fault)
+            warn(fault)
+
+    for fault in unread:
+        warn(fault)
+    for spec, base in specs:
+        with surviving():
+            start = _continue if spec.name in known else Operations.create
+            await asyncio.to_thread(start, operations, spec, base)
+            names.append(spec.name)
+    registry.expected.clear()
+    for name in dict.fromkeys(names):
+        with surviving():
+            statuses.append(await _until_ready(registry, name, watch))
+    if faults and not await asyncio.to_thread(registry.store.names):
+        raise faults[0]
+    return statuses
+
+
+def _continue(operations: Operations, spec: JobSpec, base: Path) -> Job:
+    """Go on with a stored job, whatever its file says now."""
+    try:
+        job, warnings = operations.create(spec, base), []
+    except Conflict as difference:
+        job = operations.registry.get(spec.name)
+        warnings = [f"The job is served as it is stored, not as its file now is. {difference}"]
+    _note_changed_files(operations.registry, job, *warnings)
+    return job
+
+
+def _note_changed_files(registry: Registry, job: Job, *others: str) -> None:
     def store(snapshot: JobSnapshot) -> None:
         snapshot.run_state.changed_files = warnings
 
-    warnings = [*changed_file_warnings(job.snapshot.journal, registry.resolver_for(job.snapshot))]
+    resolver = registry.resolver_for(job.snapshot)
+    warnings = [*others, *changed_file_warnings(job.snapshot.journal, resolver)]
     log_warnings(job.name, warnings)
     job.transact(store)
 

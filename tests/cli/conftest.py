@@ -1,0 +1,22 @@
+import sys
+
+import pytest
+
+from feedline_server.cli import main
+
+
+@pytest.fixture
+def verb(tmp_path, monkeypatch, capsys):
+    """Runs a verb with some FEEDLINE_ variables, and returns its exit code and its errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, **variables):
+        with monkeypatch.context() as patch:
+            for name, value in variables.items():
+                patch.setenv(f"FEEDLINE_{name}", str(value))
+            patch.setattr(sys, "argv", ["feedline", *map(str, words)])
+            with pytest.raises(SystemExit) as end:
+                main()
+        return end.value.code, capsys.readouterr().err
+
+    return run
