@@ -102,7 +102,8 @@ proto: .venv-proto/.installed
 
 # An API server to check the Kubernetes manifests with, and an S3 server.
 .venv-cluster/.installed:
-	$(CONDA_CREATE) --prefix $(abspath $(@D)) etcd kubernetes-client kubernetes-server kustomize seaweedfs
+	$(CONDA_CREATE) --prefix $(abspath $(@D)) \
+		etcd kubernetes-client=1.34 kubernetes-server=1.34 kustomize seaweedfs=4.18
 	touch $@
 
 # The oldest Compose that the manual names.
