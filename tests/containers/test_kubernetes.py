@@ -149,3 +149,8 @@ def test_a_server_passes_its_probes_while_it_waits_for_dask_to_prepare(stack, se
     rank = Rank(node.start("Job", "feedline-trainer", RANK).container)
     rank.train_past(25)
     stack.check_replay([rank])
+
+    copy = "cp -r /opt/sample /shared/data; sed -i s/sample/own/ /shared/data/job.yaml"
+    server.execute("sh", "-ec", copy)
+    submitted = server.execute("feedline", "submit", "/shared/data/job.yaml", "--json")
+    assert json.loads(submitted)["state"] == "ready"
