@@ -34,7 +34,8 @@ def refusal(folder, monkeypatch, capsys):
         with pytest.raises(SystemExit) as stop:
             main()
         said = capsys.readouterr().err
-        assert (stop.value.code, said.count("error: "), "Traceback" in said) == (1, 1, False), said
+        errors = [line for line in said.splitlines() if line.startswith("error: ")]
+        assert (stop.value.code, len(errors), "Traceback" in said) == (1, 1, False), said
         return said
 
     return run

@@ -1,6 +1,7 @@
 """How `serve` ends on a signal: in order if it can, and in time whatever it waits for."""
 
 import asyncio
+import atexit
 import logging
 import os
 import signal
@@ -49,6 +50,8 @@ def run_until_signalled(work: Coroutine[Any, Any, None]) -> None:
         for number, handler in handlers.items():
             signal.signal(number, signal.SIG_IGN if is_stopping else handler)
     _log.info("Stopped.")
+    if is_stopping:  # Unloading modules takes seconds on a busy machine, and no timer runs then.
+        atexit.register(os._exit, 0)
 
 
 def _end_now() -> None:
