@@ -59,7 +59,7 @@ def test_another_spelling_of_the_address_is_refused(server, opened, spec, tmp_pa
     server.kill()
     server.start()
     with opened("redis://" + name.format(server.port)) as registry:
-        with pytest.raises(Conflict, match=f"feedline restore {folder}"):
+        with pytest.raises(Conflict, match=f"feedline restore {folder.parent}`"):
             registry.check_none_lost()
         with pytest.raises(Conflict, match="has lost it"):
             registry.create(spec)

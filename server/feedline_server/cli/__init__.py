@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import typer
 
-from feedline_server.cli import archive, changes, data, demo, jobs, serve
+from feedline_server.cli import archive, backups, changes, data, demo, jobs, serve
 from feedline_server.cli.environment import Verb, name_the_user
 from feedline_server.cli.terminal import complain
 
@@ -33,7 +33,8 @@ _register("Changes", changes.weights, changes.add, changes.swap, changes.remove)
 _register(
     "Changes", changes.append, changes.exclude, changes.change, changes.history, changes.cancel
 )
-_register("Rewind and backup", archive.rewind, archive.fork, archive.export, archive.restore)
+_register("Rewind and backup", archive.rewind, archive.fork, archive.export)
+_register("Rewind and backup", backups.backup, backups.restore)
 
 
 def main() -> None:

@@ -1,14 +1,17 @@
 """Moving a job between stores: export and restore."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from feedline_server.data import SourceManifest, open_dataset
-from feedline_server.errors import Conflict, DataError, Invalid
+from feedline_server.errors import Conflict, DataError, Invalid, NotFound
 from feedline_server.jobs.state.job import Job, JobSnapshot
 from feedline_server.jobs.state.journal import (
+    ChangeEvent,
+    Counted,
     Created,
     Event,
     Journal,
@@ -21,6 +24,7 @@ from feedline_server.jobs.state.run_state import RunState
 from feedline_server.jobs.status import reports
 from feedline_server.spec.base import FailFastModel, StrictModel, parse
 from feedline_server.spec.job import MAX_DRAWS, JobName
+from feedline_server.store import StoredJob
 from feedline_server.util.hashing import json_hash
 
 EXPORT_FORMAT = 1
@@ -52,8 +56,17 @@ class _Named(StrictModel):
 
 def export(registry: Registry, name: str) -> Export:
     """Return a job as the store has it."""
-    stored = registry.stored(name)
-    return _export(stored.entries, stored.state)
+    return of_stored(name, registry.stored(name))
+
+
+def of_stored(name: str, stored: StoredJob) -> Export:
+    """Return what was read from a store as an export."""
+    try:
+        return _export(stored.entries, stored.state)
+    except (ValueError, LookupError, TypeError):
+        raise Conflict(
+            f"The store's record of the job {name!r} is damaged. Restore it from a backup."
+        ) from None
 
 
 def read_export(path: Path) -> Export:
@@ -71,13 +84,8 @@ def read_export(path: Path) -> Export:
         ) from None
 
 
-def restore(
-    registry: Registry, name: str, saved: Export, *, replace: bool, trusted: bool = False
-) -> Job:
-    """Put an export into the store. Unless asked to replace, it overwrites nothing newer.
-
-    Only a trusted export, which did not come over the network, may read outside the data roots.
-    """
+def decoded(saved: Export) -> tuple[list[Event], RunState]:
+    """Return the events and the run state of an export that is whole."""
     if saved.format != EXPORT_FORMAT:
         raise Invalid(f"This export has format {saved.format}. Upgrade the server to restore it.")
     if saved.checksum not in (None, saved.true_checksum()):
@@ -86,19 +94,79 @@ def restore(
             "copy, or the job's folder under jobs/ in the cache. If the edit is meant, remove the "
             "key `checksum`."
         )
+    with _reporting_damage():
+        events = decode_events(map(json.dumps, saved.journal))
+        run_state = RunState.model_validate_json(json.dumps(saved.state | {"claim": None}))
+        if run_state.version > Journal.of(events).version:
+            raise ValueError("the journal is cut short")
+    return events, run_state
+
+
+def is_unused(events: Sequence[Event], run_state: RunState) -> bool:
+    """Tell whether a job is as its spec made it: never trained on, changed or moved."""
+    changes = (event for event in events if isinstance(event, ChangeEvent))
+    is_changed = any(e.origin != "schedule" or e.state != "scheduled" for e in changes)
+    return not (is_changed or run_state.generation or run_state.cursor)
+
+
+def comparable(events: Sequence[Event]) -> list[dict[str, Any]]:
+    """Return events without what differs when the same job is made again, or follows from data."""
+    kept = (event for event in events if not isinstance(event, Counted))
+    return [event.model_dump(exclude={"event", "time", "base"}) for event in kept]
+
+
+def restore(
+    registry: Registry, name: str, saved: Export, *, replace: bool, trusted: bool = False
+) -> Job:
+    """Put an export into the store. Unless asked to replace, it overwrites nothing newer.
+
+    Only a trusted export, which did not come over the network, may read outside the data roots.
+    """
+    events, run_state = decoded(saved)
     parse(_Named, {"name": name})
     if not replace and name not in registry.store.names():
-        saved = _caught_up(saved, registry.mirror(name))
+        events, run_state = decoded(_caught_up(saved, registry.mirror(name)))
+    present = _present(registry, name) if replace else None
+    first = events[0]
+    assert isinstance(first, Created)
+    base = first.base if trusted else _base_for(events, present[0] if present else ())
+    events[0] = renamed(first, name).model_copy(update={"base": base})
+    with _reporting_damage():
+        as_stored = RunState.model_validate_json(run_state.model_dump_json())
+        _try_out(JobSnapshot(Journal.of(events), as_stored, 0, registry.cache))
+    if replace:
+        return registry.replace(
+            name, events, run_state, unused=bool(present and is_unused(*present))
+        )
+    return registry.insert(name, events, run_state, restoring=True)
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
     try:
-        events, run_state = _checked(registry, name, saved, trusted=trusted)
+        yield
     except (Conflict, ValueError, LookupError, ArithmeticError, AttributeError, TypeError):
         raise Invalid(
             "The export is damaged, or a newer Feedline wrote it. Restore another copy, or the "
             "job's folder under jobs/ in the cache."
         ) from None
-    if replace:
-        return registry.replace(name, events, run_state)
-    return registry.insert(name, events, run_state, restoring=True)
+
+
+def _present(registry: Registry, name: str) -> tuple[list[Event], RunState] | None:
+    with suppress(NotFound, Conflict, Invalid):
+        return decoded(export(registry, name))
+    return None
+
+
+def _base_for(events: Sequence[Event], present: Sequence[Event]) -> str | None:
+    """An untrusted export keeps the folder of the job that it replaces, if it reads no more."""
+    if not (present and isinstance(present[0], Created)):
+        return None
+    given, own = (
+        [event for event in comparable(each) if event.get("origin", "schedule") == "schedule"]
+        for each in (events, present)
+    )
+    return present[0].base if given == own else None
 
 
 def _caught_up(saved: Export, mirror: Mirror) -> Export:
@@ -113,22 +181,6 @@ def _caught_up(saved: Export, mirror: Mirror) -> Export:
         if mirrored.state and mirrored.journal[1:] == saved.journal[1:]:
             return saved.model_copy(update={"state": mirrored.state})
     return saved
-
-
-def _checked(
-    registry: Registry, name: str, saved: Export, *, trusted: bool
-) -> tuple[list[Event], RunState]:
-    first, *rest = decode_events(map(json.dumps, saved.journal))
-    if not isinstance(first, Created):
-        raise ValueError(first.event)
-    base = first.base if trusted else None
-    events = [renamed(first, name).model_copy(update={"base": base}), *rest]
-    run_state = RunState.model_validate_json(json.dumps(saved.state | {"claim": None}))
-    if run_state.version > len(events):
-        raise ValueError("the journal is cut short")
-    as_stored = RunState.model_validate_json(run_state.model_dump_json())
-    _try_out(JobSnapshot(Journal.of(events), as_stored, 0, registry.cache))
-    return events, run_state
 
 
 def _try_out(snapshot: JobSnapshot) -> None:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from feedline_server.errors import NotFound
+from feedline_server.errors import Conflict, NotFound
 from feedline_server.jobs.admin import export_restore, fork_rewind
 from feedline_server.jobs.batches.shard_prefetch import ShardPrefetcher
 from feedline_server.jobs.batches.streamed import ShardResolver
@@ -74,11 +74,16 @@ class Operations:
         return job
 
     def statuses(self) -> list[JobStatus]:
-        """Describe every job."""
+        """Describe every job. One that cannot be opened has `failed`, and hides no other."""
         found = []
         for name in self.registry.store.names():
-            with suppress(NotFound):
+            try:
                 found.append(reports.job_status(self.registry.get(name)))
+            except NotFound:
+                continue
+            except (Conflict, ValueError) as error:
+                text = str(error) if isinstance(error, Conflict) else "Its record is damaged."
+                found.append(JobStatus(name=name, state="failed", error=text, cursor=0, horizon=0))
         return found
 
     def inspect(

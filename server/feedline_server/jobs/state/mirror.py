@@ -67,7 +67,8 @@ class Mirror:
 
     def read(self) -> tuple[list[str], str]:
         """Return the journal and the state."""
-        return [self.event(index) for index in range(self.length())], self.state()
+        state = self.state()  # It is written last, so the journal has all that it counts on.
+        return [self.event(index) for index in range(self.length())], state
 
     def event(self, index: int) -> str:
         """Return an event that it holds."""
@@ -203,11 +204,13 @@ class MirroredJob:
         return self._loss()
 
     def _loss(self) -> Conflict:
-        folder = shlex.quote(str(self._mirror.folder))
+        folder, every = (
+            shlex.quote(str(f)) for f in (self._mirror.folder, self._mirror.folder.parent)
+        )
         return Conflict(
             f"The store has lost changes of the job {self._name!r} that it once held. "
-            f"Bring them back with `feedline restore --replace {folder}` "
-            "(add --store and --cache if no server runs)."
+            f"Bring them back with `feedline restore --replace {folder}`, or those of all jobs "
+            f"with `feedline restore {every}` (add --store and --cache if no server runs)."
         )
 
 

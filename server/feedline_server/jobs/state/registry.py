@@ -98,12 +98,25 @@ class Registry:
                 copy.remove()
         return self.get(name)
 
-    def replace(self, name: str, events: Sequence[Event], run_state: RunState) -> Job:
-        """Put a whole journal in a job's place. No moment has neither, whatever fails meanwhile."""
-        state, lines = _encoded(events, run_state)
+    def replace(
+        self, name: str, events: Sequence[Event], run_state: RunState, *, unused: bool = False
+    ) -> Job:
+        """Put a whole journal in a job's place. No moment has neither, whatever fails meanwhile.
+
+        A server may still be starting an `unused` job, and would take a mirror that is ahead of the
+        store for a loss. Such a job holds no work, so there the store comes first.
+        """
+        (state, lines), mirror = _encoded(events, run_state), self.mirror(name)
         with self._lock:
-            self.mirror(name).overwrite(lines, state)
+            if unused:
+                with mirror.changing():
+                    mirror.probe()
+                mirror.remove()
+            else:
+                mirror.overwrite(lines, state)
             self.store.replace(name, uuid.uuid4().hex, state, lines)
+            if unused:
+                mirror.overwrite(lines, state)
             self._jobs.pop(name, None)
         return self.get(name)
 
@@ -190,11 +203,11 @@ class Registry:
         return NotFound(f"There is no job named {name[:200]!r}. This server has: {others}.")
 
     def _lost(self, *names: str) -> Conflict:
-        folder = shlex.quote(str(self.mirror(names[0]).folder))
+        folder = shlex.quote(str(self.mirror(names[0]).folder.parent))
         return Conflict(
             f"The store once held the job {quote_names(names)} and has lost it, so training "
-            f"would start over at step 0. Bring it back with `feedline restore {folder}` "
-            "(add --store and --cache if no server runs), or give it up with `serve --fresh`."
+            f"would start over at step 0. `feedline restore {folder}` brings back every lost job "
+            "(add --store and --cache if no server runs), and `serve --fresh` gives them up."
         )
 
 
