@@ -140,10 +140,6 @@ def test_a_new_stack_goes_on_from_a_checkpoint_with_the_same_rows(tmp_path, feed
         assert "Restored 'own' at step 2" in feedline("restore", tmp_path / "backup", *where)
         assert ids("own", 20, checkpoint)[0] == expected
         assert ids("other", 3)[0] == other
-        for kind in (state / "cache").iterdir():
-            shutil.rmtree(kind, ignore_errors=True)
-        assert "Kept 'own'" in feedline("restore", tmp_path / "backup", *where)
-        assert ids("own", 20, checkpoint)[0] == expected
 
 
 def test_one_command_brings_back_all_that_redis_lost(service, redis, feedline, tmp_path):

@@ -9,6 +9,8 @@ import pytest
 
 from feedline import Control, Loader
 from feedline_server import embedded
+from feedline_server.cli.backups.on_server import OnServer
+from feedline_server.jobs.admin.backup.restore import find_saved, restore_all
 from feedline_server.jobs.admin.export_restore import read_export
 from feedline_server.jobs.state.run import ranks_of
 from feedline_server.jobs.state.run_state import RunState
@@ -62,6 +64,15 @@ def test_mirrors_restore(release):
     with checked(release, None) as (control, _):
         for mirror in list(release.glob("cache/jobs/*/*")):
             assert control.restore(read_export(mirror).model_dump())["state"] == "ready"
+
+
+@pytest.mark.parametrize("release", [Path(__file__).with_name("v2")], indirect=True)
+def test_a_backup_restores(release):
+    with checked(release, None) as (control, stored):
+        jobs = OnServer(control)
+        saved = find_saved(Path(__file__).with_name("backup"), jobs)
+        report = restore_all(jobs, saved, replace=False, with_lost=True)
+        assert (report.jobs.keys(), report.errors) == (stored.keys(), {})
 
 
 def test_a_run_that_is_stored_in_groups_opens():

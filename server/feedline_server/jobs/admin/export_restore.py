@@ -179,7 +179,7 @@ def _caught_up(saved: Export, mirror: Mirror) -> Export:
     with suppress(Invalid):  # With no mirror that can be read, the export is all there is.
         mirrored = read_export(mirror.folder)
         if mirrored.state and mirrored.journal[1:] == saved.journal[1:]:
-            return saved.model_copy(update={"state": mirrored.state})
+            return saved.model_copy(update={"state": mirrored.state, "checksum": None})
     return saved
 
 

@@ -1,13 +1,11 @@
-"""Two ways to a store's jobs: straight to it, and through a server."""
+"""What backups need of a store's jobs. The command line also gets it through a server."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from feedline import AccessError, Control, FeedlineError, UnavailableError
-from feedline.control import Json
 from feedline_server.errors import ServerError, StoreUnavailable
 from feedline_server.jobs.admin import export_restore
 from feedline_server.jobs.admin.export_restore import Export
@@ -30,7 +28,7 @@ class Jobs(Protocol):
     def export(self, name: str) -> Export:
         """Return a job's record."""
 
-    def restore(self, name: str, saved: Export, *, replace: bool) -> Json:
+    def restore(self, name: str, saved: Export, *, replace: bool) -> dict[str, Any]:
         """Store a record, and return the job's status."""
 
 
@@ -55,31 +53,9 @@ class InStore:
         stored = self.registry.store.read(name)
         return export_restore.of_stored(name, stored or self.registry.stored(name))
 
-    def restore(self, name: str, saved: Export, *, replace: bool) -> Json:
+    def restore(self, name: str, saved: Export, *, replace: bool) -> dict[str, Any]:
         job = export_restore.restore(self.registry, name, saved, replace=replace, trusted=True)
         return reports.job_status(job).model_dump(mode="json")
-
-
-@dataclass(frozen=True)
-class OnServer:
-    """Needs only the REST port."""
-
-    control: Control
-
-    def names(self) -> list[str]:
-        return [status["name"] for status in self.control.jobs()]
-
-    def lost(self) -> dict[str, Path]:
-        return {}
-
-    def mirror_folders(self) -> list[Path]:
-        return []
-
-    def export(self, name: str) -> Export:
-        return Export.model_validate(self.control.export(name))
-
-    def restore(self, name: str, saved: Export, *, replace: bool) -> Json:
-        return self.control.restore(saved.model_dump(), name, replace=replace)
 
 
 @contextmanager
@@ -87,7 +63,7 @@ def noting_failure(errors: dict[str, str], name: str) -> Iterator[None]:
     """Note one job's error and go on, unless every job would meet it."""
     try:
         yield
-    except (StoreUnavailable, UnavailableError, AccessError):
+    except StoreUnavailable:
         raise
-    except (ServerError, FeedlineError) as error:
+    except ServerError as error:
         errors[name] = str(error)

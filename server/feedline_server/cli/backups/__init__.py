@@ -99,8 +99,9 @@ def _typed(context: Context, option: str) -> bool:
 
 @contextmanager
 def _jobs(store: str | None, cache: Path, url: str, timeout: float) -> Iterator["Jobs"]:
+    from feedline_server.cli.backups.on_server import OnServer
     from feedline_server.data import Cache, PathResolver
-    from feedline_server.jobs.admin.backup.access import InStore, OnServer
+    from feedline_server.jobs.admin.backup.access import InStore
     from feedline_server.jobs.state.registry import Registry
 
     if store is None:
