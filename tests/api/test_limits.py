@@ -153,7 +153,7 @@ def test_malformed_messages_leave_a_trainer_unharmed(service):
             *(("Change", pb.ChangeRequest(job=job, generation=1, change=c)) for c in changes),
         ]
         messages = [(method, request.SerializeToString()) for method, request in requests]
-        for method in ("Read", "Describe", "Leave", "Change"):
+        for method in ("Read", "Describe", "GetLoad", "Leave", "Change"):
             messages += [(method, chance.randbytes(size)) for size in range(0, 200, 10)]
             messages.append((method, bytes(17 << 20)))
         for method, message in messages:

@@ -129,5 +129,5 @@ def test_reflection_describes_the_service_without_a_token(serve):
         database = ProtoReflectionDescriptorDatabase(channel)
         assert {SERVICE, "grpc.health.v1.Health"} <= set(database.get_services())
         methods = DescriptorPool(database).FindServiceByName(SERVICE).methods_by_name
-        assert set(methods) == {"Read", "Describe", "Leave", "Change"}
+        assert set(methods) == {"Read", "Describe", "GetLoad", "Leave", "Change"}
         assert methods["Read"].input_type.full_name == "feedline.v1.ReadRequest"

@@ -8,7 +8,7 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import grpc
@@ -97,9 +97,14 @@ class ProgressTimeout:
 class Calls:
     """The service's methods, on one connection."""
 
-    def __init__(self, channel: grpc.Channel, headers: Mapping[str, str]) -> None:
+    def __init__(self, channel: grpc.Channel, headers: Mapping[str, str], replica: int) -> None:
         self._grpc_channel: Any = channel
         self._headers = tuple(headers.items())
+        self.replica = replica
+
+    def close(self) -> None:
+        """End the connection, and its calls."""
+        self._grpc_channel.close()
 
     def stream(self, method: str, requests: Iterator[bytes]) -> Any:
         """Start a call that streams both ways."""
@@ -137,12 +142,12 @@ class FailoverChannel:
         self._warned: set[str] = set()
 
     @contextmanager
-    def connect(self, replica: int = 0) -> Iterator[Calls]:
-        """Connect once. Whatever gRPC raises inside comes out as a FeedlineError."""
+    def connect(self, replica: int = 0, ready: Calls | None = None) -> Iterator[Calls]:
+        """Connect once, unless `ready` is. What gRPC raises inside comes out as a FeedlineError."""
         address, keepalive = self._address(replica), self._keepalive
         try:
-            with self._open_channel(address, keepalive) as channel:
-                yield Calls(channel, self._headers)
+            with closing(ready or self._open(replica)) as calls:
+                yield calls
         except grpc.RpcError as error:
             if status.finds_pings_too_frequent(error):
                 self._keepalive = min(2 * keepalive, _MAX_KEEPALIVE)
@@ -155,6 +160,15 @@ class FailoverChannel:
             if isinstance(failure, UnavailableError) and error.code() != grpc.StatusCode.CANCELLED:
                 self._replica, self._lost_its_server = replica + 1, self._was_answered
             raise failure from None
+
+    def open_another(self, current: Calls) -> Calls:
+        """Open a connection to a random other address or, if there is one name, to any of its."""
+        others = max(1, len(self._addresses) - 1)
+        return self._open(current.replica + random.SystemRandom().randint(1, others))
+
+    def _open(self, replica: int) -> Calls:
+        channel = self._open_channel(self._address(replica), self._keepalive)
+        return Calls(channel, self._headers, replica)
 
     def _address(self, replica: int) -> str:
         return self._addresses[replica % len(self._addresses)]
@@ -189,18 +203,21 @@ class FailoverChannel:
         progress: ProgressTimeout,
         abandoned: Callable[[], bool],
         expected: Callable[[FeedlineError], bool] = lambda _: False,
+        ready: Calls | None = None,
     ) -> Iterator[Calls]:
         """Make one attempt of a retry loop. Errors that no retry can cure are raised.
 
         If the replica is unavailable, or refuses what another might not, this records why, backs
         off and exits normally, and the next attempt goes to the next replica. `abandoned` tells
         whether the caller itself ended the call, which is no failure of the replica's. `expected`
-        tells the refusals that the caller can cure.
+        tells the refusals that the caller can cure. `ready` is an open connection to move to.
         """
-        replica = self._replica
+        if ready:
+            self._replica = ready.replica
+        replica = ready.replica if ready else self._replica
         address, refusals = self._address(replica), progress.refusals
         try:
-            with self.connect(replica) as calls:
+            with self.connect(replica, ready) as calls:
                 yield calls
             return
         except UnavailableError as error:

@@ -5,12 +5,14 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from feedline._batches.frame import Frame
 from feedline._malloc import raise_mmap_threshold
-from feedline._rpc.channel import FailoverChannel, ProgressTimeout
+from feedline._rpc import rebalancing
+from feedline._rpc.channel import Calls, FailoverChannel, ProgressTimeout
 from feedline._rpc.direct import DirectReader
 from feedline._wire import split_reply
 from feedline.errors import FeedlineError, StaleError
@@ -20,6 +22,8 @@ _STEPS_BEFORE_SKIPPING_TOTALS = 100
 _REPORT_EVERY = 0.5
 _REPORT_EVERY_PER_RANK = 1 / 1000
 _REPORT_AT_MOST_EVERY = 0.005
+_FIRST_REPLY, _FIRST_REPLY_PER_RANK = 5.0, 1 / 32
+"""Seconds that a stream may stay silent at its start. A large launch keeps a server busy."""
 
 
 def report_interval(rank: int, world_size: int) -> float:
@@ -32,10 +36,12 @@ class _Attempt:
 
     def __init__(self) -> None:
         self.call: Any = None
-        self.is_open = self.over = False
+        self.has_reply = self.is_open = self.over = False
         self.from_prefetch = False
         """Whether the server may refuse it for steps that have not been handed out."""
         self.report_due = threading.Event()
+        self.destination: Calls | None = None
+        """The connection to a less busy replica, if it was ended in order to move there."""
 
     def is_prefetch_stale(self, error: Exception) -> bool:
         """Tell whether dropping the buffer is the answer to an error."""
@@ -58,7 +64,8 @@ class Prefetcher:
     loop gets a StaleError.
 
     The training thread calls the public methods, a thread of its own runs `_run`, and one of gRPC's
-    runs `_requests`. `_lock` guards the buffer and the position.
+    runs `_requests`, which now and then starts one for `_rebalance`. `_lock` guards the buffer and
+    the position.
     """
 
     def __init__(self, channel: FailoverChannel, request: pb.Open, timeout: float) -> None:
@@ -77,6 +84,7 @@ class Prefetcher:
         self._frames: deque[Frame] = deque()
         self._ended = self._stopped = False
         self._error: FeedlineError | None = None
+        self._first_reply = _FIRST_REPLY + request.world_size * _FIRST_REPLY_PER_RANK
         self._attempt = _Attempt()
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
@@ -180,12 +188,15 @@ class Prefetcher:
     def _run(self) -> None:
         while True:
             with self._lock:
+                destination = self._attempt.destination
                 attempt = self._attempt = _Attempt()
                 request = self._open(attempt)
             if self._stopped:
+                if destination:
+                    destination.close()
                 return
             try:
-                self._receive(attempt, request)
+                self._receive(attempt, request, destination)
             except Exception as error:
                 if not attempt.over and not self._recover(attempt, error):
                     return
@@ -224,17 +235,18 @@ class Prefetcher:
             request.start.identity = ""
         return request
 
-    def _receive(self, attempt: _Attempt, request: pb.Open) -> None:
+    def _receive(self, attempt: _Attempt, request: pb.Open, ready: Calls | None) -> None:
         with self._channel.attempt(
-            self._timeout, lambda: attempt.over, attempt.is_prefetch_stale
+            self._timeout, lambda: attempt.over, attempt.is_prefetch_stale, ready
         ) as calls:
-            attempt.call = calls.stream("Read", self._requests(attempt, request))
+            attempt.call = calls.stream("Read", self._requests(attempt, request, calls))
             if attempt.over:
                 return
             fields: list[str] = []
             names: Any = ()
             direct = DirectReader()
             for data in attempt.call:
+                attempt.has_reply = True
                 reply, payload = split_reply(data)
                 if reply.HasField("waiting"):
                     self._timeout.waiting(reply.waiting.reason)
@@ -261,6 +273,19 @@ class Prefetcher:
                 with self._lock:
                     if not attempt.over:
                         self._accept(reply, frame)
+
+    def _rebalance(self, attempt: _Attempt, calls: Calls) -> None:
+        """Move to a less busy replica, if one answers. Frames go on arriving until then."""
+        with self._lock:
+            request = pb.Open.FromString(self._request.SerializeToString())
+            request.start.CopyFrom(self.position())
+        if destination := rebalancing.less_busy(self._channel, calls, request):
+            with self._lock:
+                if not attempt.over:
+                    attempt.destination = destination
+                    attempt.end()
+                    return
+            destination.close()
 
     def _stop_reading_direct(self, error: OSError) -> None:
         """Have the next attempt ask for whole frames. Only who has asked for direct is told."""
@@ -290,11 +315,24 @@ class Prefetcher:
         self._timeout.recovered()
         self._changed.notify_all()
 
-    def _requests(self, attempt: _Attempt, request: pb.Open) -> Iterator[bytes]:
+    def _requests(self, attempt: _Attempt, request: pb.Open, calls: Calls) -> Iterator[bytes]:
         """Run by a thread of gRPC's: send the Open, then the loop's progress."""
         yield pb.ReadRequest(open=request).SerializeToString()
         reported, interval = request.progress, report_interval(request.rank, request.world_size)
+        rebalance_at = time.monotonic() + rebalancing.interval(request.world_size)
+        reply_by = time.monotonic() + self._first_reply
         while not attempt.over:
+            if not attempt.has_reply and time.monotonic() > reply_by:
+                # A proxy answers pings for a replica that has hung, and may pick another next time.
+                self._first_reply += 1  # Or a server that is only slow would never get to answer.
+                attempt.end()
+                return
+            if attempt.is_open and time.monotonic() > rebalance_at:
+                rebalance_at = time.monotonic() + rebalancing.interval(request.world_size)
+                with suppress(RuntimeError):  # No thread is to be had, so it stays where it is.
+                    threading.Thread(
+                        target=self._rebalance, args=(attempt, calls), daemon=True
+                    ).start()
             attempt.report_due.wait(interval)
             attempt.report_due.clear()
             with self._lock:

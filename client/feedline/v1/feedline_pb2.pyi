@@ -263,6 +263,14 @@ class End(_message.Message):
     step: int
     def __init__(self, step: _Optional[int] = ...) -> None: ...
 
+class Load(_message.Message):
+    __slots__ = ("readers", "full")
+    READERS_FIELD_NUMBER: _ClassVar[int]
+    FULL_FIELD_NUMBER: _ClassVar[int]
+    readers: int
+    full: bool
+    def __init__(self, readers: _Optional[int] = ..., full: bool = ...) -> None: ...
+
 class LeaveRequest(_message.Message):
     __slots__ = ("job", "reader", "generation", "progress", "position", "rank")
     JOB_FIELD_NUMBER: _ClassVar[int]

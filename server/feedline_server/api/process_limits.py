@@ -58,9 +58,13 @@ class ProcessLimits:
             )
         return ThreadPoolExecutor(size)
 
+    def has_room(self, readers: int) -> bool:
+        """Tell whether a further reader's connection would leave enough files."""
+        return readers < _room_for_readers()
+
     def admit(self, readers: int) -> None:
         """Turn a further reader away for now, if its connection would take the last files."""
-        if readers >= _room_for_readers():
+        if not self.has_room(readers):
             raise self._out_of_files()
 
     def explain(self, error: BaseException | None) -> Unavailable | None:

@@ -70,6 +70,7 @@ class FeedService:
         methods: dict[str, Any] = {
             "Read": grpc.stream_stream_rpc_method_handler(self._read),
             "Describe": grpc.unary_stream_rpc_method_handler(self._describe),
+            "GetLoad": grpc.unary_unary_rpc_method_handler(self._get_load),
             "Leave": grpc.unary_unary_rpc_method_handler(self._leave),
             "Change": grpc.unary_stream_rpc_method_handler(self._change),
         }
@@ -93,6 +94,13 @@ class FeedService:
         async with self._guarded(context):
             async for reply in self._service.describe(messages.read_open(pb.Open.FromString(data))):
                 await context.write(messages.write_reply(reply))
+
+    async def _get_load(self, data: bytes, context: Context) -> bytes:
+        async with self._guarded(context):
+            await self._service.check_could_serve(messages.read_open(pb.Open.FromString(data)))
+        readers = self._service.readers
+        is_full = self._service.is_full or not self._limits.has_room(readers)
+        return pb.Load(readers=readers, full=is_full).SerializeToString()
 
     async def _leave(self, data: bytes, context: Context) -> bytes:
         async with self._guarded(context):

@@ -79,10 +79,20 @@ class ReaderService:
                 yield Waiting(job.snapshot.plan.repair.reason_to_wait(damage, since))
             await asyncio.sleep(HEARTBEAT / 4)
 
+    async def check_could_serve(self, request: OpenRequest) -> None:
+        """Raise unless this replica reaches the store, and has the job that a reader is reading."""
+        job = await self._get(request.job)
+        await asyncio.to_thread(handshake.describe, job.snapshot, request)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it has as many streams as it may."""
+        return self.readers >= self._max_readers
+
     @contextmanager
     def admit(self, request: OpenRequest) -> Iterator[None]:
         """Count a stream. One from a failed replica is always let in, or its run would end."""
-        if self.readers >= self._max_readers and not request.join_request.generation:
+        if self.is_full and not request.join_request.generation:
             raise TooLarge(
                 f"This server has reached its limit of {self._max_readers:,} readers. "
                 "Add a replica, or raise --max-readers."
