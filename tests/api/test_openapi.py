@@ -80,8 +80,8 @@ def test_the_docs_page_loads_only_what_the_server_has(service):
     links = re.findall(r'(?:src|href)="(.*?)"', service.rest("GET", "/docs").text)
     assert len(links) == 3
     for link in links:
-        assert link.startswith("/static/")
-        assert service.rest("GET", link).status_code == 200
+        assert link.startswith("static/")
+        assert service.rest("GET", f"/{link}").status_code == 200
 
 
 @pytest.mark.timeout(int(SECONDS) + 180)

@@ -10,6 +10,7 @@ from feedline import Loader
 from feedline._rpc import rebalancing
 from feedline._rpc.channel import FailoverChannel
 from feedline_server import embedded
+from feedline_server.jobs.state import run_state
 from tests.support import free_port, wait_until
 from tests.support.servers import replay, write_rows
 from tests.support.service import together
@@ -76,8 +77,8 @@ def readers(server):
 def test_readers_spread_to_a_replica_that_comes_later_and_then_stay(
     replica, comparisons, caplog, monkeypatch, form, most_listed
 ):
-    monkeypatch.setattr("feedline_server.jobs.state.run_state.MOST_LISTED", most_listed)
-    monkeypatch.setattr("feedline_server.jobs.state.run_state.RunState._may_group", lambda *_: True)
+    monkeypatch.setattr(run_state, "MOST_LISTED", most_listed)
+    monkeypatch.setattr(run_state.RunState, "first_release_is_gone", lambda *_: True)
     ports = free_port(), free_port()
     address = form.format(*(f"127.0.0.1:{port}" for port in ports))
     if address.startswith("ipv4:"):

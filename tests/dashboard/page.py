@@ -9,7 +9,8 @@ class Page:
         browser.get(f"{service.url}/healthz")
         browser.execute_script("sessionStorage.clear()")
         browser.get(f"{service.url}/#job={job}")
-        self.log_in(token)
+        if token:
+            self.log_in(token)
 
     def log_in(self, token):
         self.sees("#login", "needs a token")

@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse, Response
 from fastapi_offline import FastAPIOffline
 
@@ -34,8 +35,11 @@ def make_app(
         description=openapi.DESCRIPTION,
         openapi_tags=openapi.TAGS,
         generate_unique_id_function=lambda route: route.name,
+        docs_url=None,
         redoc_url=None,
         static_url="/static/docs",
+        # Every URL is relative, so that a proxy can put the server under any path.
+        servers=[{"url": "."}],
     )
     app.add_middleware(Gate, tokens=tokens, hosts=hosts)
     for routes in (rest.job_routes, rest.change_routes, rest.archive_routes):
@@ -45,6 +49,16 @@ def make_app(
     app.include_router(dashboard.routes(operations.registry))
     app.add_exception_handler(errors.ServerError, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse_malformed)
+
+    @app.get("/docs", include_in_schema=False)
+    def get_docs() -> Response:
+        return get_swagger_ui_html(
+            title="Feedline's API",
+            openapi_url="openapi.json",
+            swagger_js_url="static/docs/swagger-ui-bundle.js",
+            swagger_css_url="static/docs/swagger-ui.css",
+            swagger_favicon_url="static/icon.svg",
+        )
 
     @app.get("/healthz", tags=["health"])
     async def check_alive() -> dict[str, str]:

@@ -56,9 +56,15 @@ class Gate:
             self._tokens.check(headers.get("authorization"), changes=not reads)
             return
         host, origin = headers.get("host", "").lower(), headers.get("origin")
-        is_foreign = origin is not None and origin.lower().partition("://")[2] != host
-        if is_foreign or headers.get("sec-fetch-site") in ("cross-site", "same-site"):
-            raise Denied("A page from another origin may not use a server that has no token.")
+        refusal = "A page from another origin may not use a server that has no token."
+        if headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+            raise Denied(refusal)
+        if origin is not None and origin.lower().partition("://")[2] != host:
+            raise Denied(
+                f"{refusal} The Origin header is {origin[:200]!r}, but the Host header is "
+                f"{host[:200]!r}. If a proxy is in front, have it pass Host on unchanged (in "
+                "nginx: `proxy_set_header Host $http_host;`), or set FEEDLINE_TOKEN."
+            )
         # A page can also point its own name at this server, and so seem to be of its origin.
         if not self._is_own(name := re.sub(r":\d*$", "", host).strip("[]")):
             raise Denied(
