@@ -27,7 +27,7 @@ faults: venv
 containers: venv .venv-cluster/.installed .venv-compose/.installed
 	@docker compose version >/dev/null 2>&1 && docker info >/dev/null 2>&1 || \
 		{ echo "make containers needs a running Docker engine, with its Compose plugin."; exit 1; }
-	@scripts/install-programs nginx nft promtool
+	@scripts/install-programs $(PROGRAMS) nginx nft promtool
 	$(BIN)/pytest tests/containers --timeout 900 $(CONTAINERS)
 
 # The longer runs of Hugging Face's trainers: every kind of record, and two ranks.

@@ -32,14 +32,12 @@ RUN useradd --uid 10001 --home-dir /tmp --no-create-home feedline \
     && install -d -m 1777 /var/lib/feedline \
     && install -d /data
 
-COPY --from=package /wheel /opt/wheel
-COPY docker/forward.py docker/healthcheck.py /opt/
-COPY docker/sample.yaml /opt/sample/job.yaml
-# A copied file keeps the checkout's mode.
-RUN pip install --no-cache-dir --no-deps --no-index /opt/wheel/*.whl \
+RUN --mount=from=package,target=/package \
+    pip install --no-cache-dir --no-deps --no-index /package/wheel/*.whl \
+    && install -m 644 /package/src/docker/forward.py /package/src/docker/healthcheck.py /opt \
+    && install -D -m 644 /package/src/docker/sample.yaml /opt/sample/job.yaml \
     && python -c "import pathlib, feedline_server.cli.demo.corpus as corpus; \
-corpus.write_corpus(pathlib.Path('/opt/sample'))" \
-    && chmod -R a+rX /opt/*.py /opt/sample
+corpus.write_corpus(pathlib.Path('/opt/sample'))"
 
 LABEL org.opencontainers.image.title=feedline org.opencontainers.image.version=0.2.0
 USER 10001

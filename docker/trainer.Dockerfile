@@ -13,6 +13,7 @@ RUN /opt/uv/bin/uv pip install --no-cache --compile-bytecode --python /opt/feedl
 
 FROM ${BASE_IMAGE} AS package
 RUN pip install --no-cache-dir "hatchling>=1.27"
+COPY docker/rank.py examples/train_ddp.py /scripts/
 COPY client /src
 RUN pip wheel --no-build-isolation --no-deps --wheel-dir /wheel /src
 
@@ -26,10 +27,9 @@ ENV PATH=/opt/feedline/bin:$PATH \
 RUN useradd --uid 10001 --home-dir /tmp --no-create-home feedline \
     && install -d -m 1777 /checkpoints
 
-COPY --from=package /wheel /opt/wheel
-COPY docker/rank.py examples/train_ddp.py /opt/
-# A copied file keeps the checkout's mode.
-RUN pip install --no-cache-dir --no-deps --no-index /opt/wheel/*.whl && chmod a+r /opt/*.py
+RUN --mount=from=package,target=/package \
+    pip install --no-cache-dir --no-deps --no-index /package/wheel/*.whl \
+    && install -m 644 /package/scripts/*.py /opt
 
 LABEL org.opencontainers.image.title=feedline-trainer org.opencontainers.image.version=0.2.0
 USER 10001
