@@ -38,7 +38,7 @@ def secret(name: str) -> str | None:
     value, file = os.environ.get(name), os.environ.get(f"{name}_FILE")
     if not file:
         return value or None
-    if value and name != "FEEDLINE_STORE":  # The image sets a store, which a file replaces.
+    if value:
         raise InvalidError(f"Both {name} and {name}_FILE are set. Keep one of them.")
     try:
         value = Path(file).read_text("utf-8-sig").rstrip("\n")

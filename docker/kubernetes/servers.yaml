@@ -42,8 +42,6 @@ spec:
             - {name: FEEDLINE_TOKEN_FILE, value: /etc/feedline/token}
             - {name: FEEDLINE_READER_TOKEN_FILE, value: /etc/feedline/reader_token}
             - {name: FEEDLINE_STORE_FILE, value: /etc/feedline/store}
-            # The image's default, a SQLite file, would conflict with it.
-            - {name: FEEDLINE_STORE, value: ""}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

@@ -71,7 +71,10 @@ def test_the_page_gives_a_guarded_stack_with_dask_and_prometheus(stack, promethe
     stack.compose("restart server")
     stack.compose("restart replica")
     ranks[0].train_past(ranks[0].step() + 100)
-    added = {"step": step, "sources": {"more": {"path": str(stack.data / "more.jsonl"), "weight": 1}}}
+    added = {
+        "step": step,
+        "sources": {"more": {"path": str(stack.data / "more.jsonl"), "weight": 1}},
+    }
     stack.check_replay(ranks, [added])
 
 

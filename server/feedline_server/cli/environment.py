@@ -33,6 +33,8 @@ class Verb(TyperCommand):
         for name, value in list(os.environ.items()):
             if _OF_A_SERVICE.match(f"{name}={value}"):
                 del os.environ[name]
+        if os.environ.get(f"{_STORE}_FILE"):  # It replaces the store that an image has set.
+            os.environ.pop(_STORE, None)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
