@@ -7,5 +7,4 @@ configMapGenerator:
     literals:
       - FEEDLINE_JOBS=/opt/sample/job.yaml
       - FEEDLINE_CACHE=/shared/cache
-      - FEEDLINE_DATA_ROOT=/shared/data
       - HF_HOME=/shared/huggingface

@@ -70,6 +70,7 @@ spec:
           volumeMounts:
             - {name: secrets, mountPath: /etc/feedline, readOnly: true}
             - {name: shared, mountPath: /shared}
+            - {name: shared, mountPath: /data, subPath: data, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: secrets

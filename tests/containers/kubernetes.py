@@ -10,7 +10,7 @@ import time
 import httpx
 import yaml
 
-from tests.containers.stack import ROOT, docker, run
+from tests.containers.stack import ROOT, docker, inspect, run
 from tests.support import free_port, wait_until
 
 PROGRAMS = ROOT / ".venv-cluster/bin"
@@ -138,18 +138,21 @@ class Node:
             name, files, mode = volume["persistentVolumeClaim"]["claimName"], {}, 0
             assert ("PersistentVolumeClaim", name) in self.objects
         name = docker("volume", "create", self._label, f"{self.stack.project}_{name}")
+        subpath = use.get("subPath", ".")
         root = "--rm", "--network=none", "--user=0", f"--volume={name}:/volume", "--workdir=/volume"
-        fill = "python", "-c", _FILL, json.dumps([files, mode, group])
+        fill = "python", "-c", _FILL, json.dumps([files, mode, group, subpath])
         docker("run", *root, self.stack.images.rank, *fill)
         access = "ro" if use.get("readOnly") else "rw"
-        return f"--volume={name}:{use['mountPath']}:{access},nocopy"
+        folder = docker("volume", "inspect", "--format={{.Mountpoint}}", name)
+        return f"--volume={folder}/{subpath}:{use['mountPath']}:{access}"
 
 
 _FILL = """
 import json, os, pathlib, sys
-files, mode, group = json.loads(sys.argv[1])
-os.chown(".", 0, group)
-os.chmod(".", 0o2770)
+files, mode, group, subpath = json.loads(sys.argv[1])
+os.makedirs(subpath, exist_ok=True)
+os.chown(subpath, 0, group)
+os.chmod(subpath, 0o2770)
 for name in files.keys() - os.listdir():
     pathlib.Path(name).write_text(files[name])
     os.chmod(name, mode)
@@ -183,7 +186,12 @@ class Pod:
 
     def wait_for(self, kind, passing=True):
         what = f"the {kind} probe to give {passing}"
-        wait_until(lambda: self.passes(kind) == passing or time.sleep(0.3), what, 120)
+
+        def has_turned():
+            assert inspect(self.container)["State"]["Running"], self.log()
+            return self.passes(kind) == passing or time.sleep(0.3)
+
+        wait_until(has_turned, what, 120)
 
     def execute(self, *command, **options):
         return docker("exec", "--interactive", self.container, *command, **{"input": ""} | options)

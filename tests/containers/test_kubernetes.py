@@ -150,7 +150,7 @@ def test_a_server_passes_its_probes_while_it_waits_for_dask_to_prepare(stack, se
     rank.train_past(25)
     stack.check_replay([rank])
 
-    copy = "cp -r /opt/sample /shared/data; sed -i s/sample/own/ /shared/data/job.yaml"
+    copy = "cp /opt/sample/* /shared/data; sed -i s/sample/own/ /shared/data/job.yaml"
     server.execute("sh", "-ec", copy)
-    submitted = server.execute("feedline", "submit", "/shared/data/job.yaml", "--json")
+    submitted = server.execute("feedline", "submit", "/data/job.yaml", "--json")
     assert json.loads(submitted)["state"] == "ready"

@@ -35,6 +35,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: shared, mountPath: /shared}
+            - {name: shared, mountPath: /data, subPath: data, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: shared
