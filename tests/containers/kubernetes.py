@@ -139,7 +139,13 @@ class Node:
             assert ("PersistentVolumeClaim", name) in self.objects
         name = docker("volume", "create", self._label, f"{self.stack.project}_{name}")
         subpath = use.get("subPath", ".")
-        root = "--rm", "--network=none", "--user=0", f"--volume={name}:/volume", "--workdir=/volume"
+        root = (
+            "--rm",
+            "--network=none",
+            "--user=0",
+            f"--volume={name}:/mnt:nocopy",
+            "--workdir=/mnt",
+        )
         fill = "python", "-c", _FILL, json.dumps([files, mode, group, subpath])
         docker("run", *root, self.stack.images.rank, *fill)
         access = "ro" if use.get("readOnly") else "rw"
