@@ -71,7 +71,7 @@ class Health:
             await wait(self._due, HEARTBEAT)
 
     def _ask(self) -> None:
-        self._registry.store.ping()
+        self._registry.ping()
         self._registry.release_deleted()
         self._registry.store.check_writable()
         if not self.store_is_up:

@@ -193,8 +193,9 @@ class RedisStore:
                 self._check_layout()
             yield self._client
         except redis.RedisError as error:
-            if _DEMOTED.search(str(error)) or isinstance(error, redis.ReadOnlyError):
-                # A new connection looks the name up again, and so finds the new primary.
+            moved = isinstance(error, redis.ReadOnlyError | redis.TimeoutError)
+            if moved or _DEMOTED.search(str(error)):
+                # A new connection looks the name up again, and so finds a new primary or address.
                 self._client.connection_pool.disconnect(inuse_connections=False)
             raise self._translate(error) from error
 

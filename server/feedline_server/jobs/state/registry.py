@@ -3,13 +3,14 @@
 import os
 import shlex
 import threading
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from feedline_server.data import Cache, PathResolver
-from feedline_server.errors import Conflict, NotFound, Unavailable
+from feedline_server.errors import Conflict, NotFound, StoreUnavailable, Unavailable
 from feedline_server.jobs.state import validation
 from feedline_server.jobs.state.job import Job, JobSnapshot
 from feedline_server.jobs.state.journal import Event, creation, encode_event
@@ -19,6 +20,7 @@ from feedline_server.spec.base import as_written
 from feedline_server.spec.job import JOB_NAME, JobSpec
 from feedline_server.store import StoredJob, open_store
 from feedline_server.store.aliases import folders_of
+from feedline_server.store.protocol import TIMEOUT
 from feedline_server.util.text import quote_names
 
 _NO_EVENTS = 1 << 40
@@ -37,6 +39,8 @@ class Registry:
         """What sources that arrive over the network may read."""
         self.expected: set[str] = set()
         """The jobs of the server's own files, until it has started."""
+        self._silence: str | None = None
+        """The error of the last `ping`, if the store kept that waiting."""
         self._location = store
         self._folders: list[Path] = []
         self._jobs: dict[str, Job] = {}
@@ -53,8 +57,23 @@ class Registry:
                 return job
         return self._load(name)
 
+    def ping(self) -> None:
+        """Raise unless the store answers."""
+        started = time.monotonic()
+        silence = None
+        try:
+            self.store.ping()
+        except StoreUnavailable as error:
+            silence = str(error) if time.monotonic() - started > TIMEOUT / 2 else None
+            raise
+        finally:
+            self._silence = silence
+
     def get_for_reader(self, name: str) -> Job:
         """Return a job, or have the reader try again if this server is about to create it."""
+        # Where replicas share a name, a reader may pick this one many times before another.
+        if silence := self._silence:
+            raise Unavailable(silence)
         is_expected = name in self.expected
         try:
             return self.get(name)
