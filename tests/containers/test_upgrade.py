@@ -20,7 +20,6 @@ NEW_CHANGES = [
     "swap sample code /data/prose.jsonl",
     "add sample more /data/code.jsonl --weight 1",
     "change sample batch_size=8",
-    "change sample seq_len=64",
 ]
 
 
