@@ -110,13 +110,19 @@ def start_server(node):
     return server
 
 
+def check_replay(stack, server, rank):
+    """The sample's text is Python's own, so the image's differs from the host's."""
+    docker("cp", f"{server.container}:/opt/sample/.", stack.data)
+    stack.check_replay([rank])
+
+
 def test_the_pods_train_through_an_outage_of_redis_and_a_rollout(stack, secret):
     node = Node(stack, build(stack.folder), secret)
     redis = start_redis(stack)
     old = start_server(node)
     trainer = node.start("Job", "feedline-trainer", RANK)
     rank = Rank(trainer.container)
-    rank.train_past(25)
+    rank.train_past(25, timeout=300)
     assert trainer.execute("ls", "/etc/feedline") == "reader_token"
     assert "tiny.pt" in trainer.execute("ls", "/checkpoints")
     assert "sample" in old.execute("feedline", "status")
@@ -134,7 +140,7 @@ def test_the_pods_train_through_an_outage_of_redis_and_a_rollout(stack, secret):
     rank.train_past(rank.step() + 300)
     assert new.passes("liveness")
     assert secret["token"] not in json.dumps(inspect(new.container)) + old.log()
-    stack.check_replay([rank])
+    check_replay(stack, new, rank)
 
 
 def test_a_server_passes_its_probes_while_it_waits_for_dask_to_prepare(stack, secret):
@@ -147,8 +153,8 @@ def test_a_server_passes_its_probes_while_it_waits_for_dask_to_prepare(stack, se
 
     node.start("Deployment", "feedline-worker")
     rank = Rank(node.start("Job", "feedline-trainer", RANK).container)
-    rank.train_past(25)
-    stack.check_replay([rank])
+    rank.train_past(25, timeout=300)
+    check_replay(stack, server, rank)
 
     copy = "cp /opt/sample/* /shared/data; sed -i s/sample/own/ /shared/data/job.yaml"
     server.execute("sh", "-ec", copy)
