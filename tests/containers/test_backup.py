@@ -87,7 +87,7 @@ def test_every_loss_on_the_plain_stack(stack):
 def test_the_loss_of_everything_in_production(stack):
     secrets, start, _ = shell_blocks("production.md")
     del stack.variables["DATA_DIR"], stack.variables["JOBS"]
-    stack.variables["REPLICAS"] = "1"
+    stack.variables |= {"REPLICAS": "1", "BIND": "127.0.0.1"}
     stack.networks["dask"] = {"internal": True}
     stack.shell(secrets)
     start = start.replace("production.yaml", "production.yaml:compose.override.yaml")
