@@ -32,7 +32,7 @@ def test_the_page_gives_a_guarded_stack_with_dask_and_prometheus(stack, promethe
     stack.services |= {name: {"dns": NO_DNS} for name in ("scheduler", "worker", "prometheus")}
     stack.shell(secrets)
     start = start.replace("production.yaml", "production.yaml:compose.override.yaml")
-    stack.shell(start.replace("/path/to/data", str(stack.data)))
+    stack.shell(start.replace("/path/to/data", str(stack.data)).replace("0.0.0.0", "127.0.0.1"))
     servers = [stack.container("server"), *stack.containers("replica")]
     assert len(servers) == 3
     folder = stack.folder / "docker/secrets"
