@@ -24,9 +24,10 @@ faults: venv
 	$(BIN)/python -m tests.faults $(FAULTS)
 
 # The deployment, in real containers. CONTAINERS takes pytest's options, such as CONTAINERS='-k backup'.
-containers: venv .venv-cluster/.installed .venv-compose/.installed
+containers:
 	@docker compose version >/dev/null 2>&1 && docker info >/dev/null 2>&1 || \
 		{ echo "make containers needs a running Docker engine, with its Compose plugin."; exit 1; }
+	@$(MAKE) --no-print-directory venv .venv-cluster/.installed .venv-compose/.installed
 	@scripts/install-programs $(PROGRAMS) nginx nft promtool
 	$(BIN)/pytest tests/containers --timeout 900 $(CONTAINERS)
 

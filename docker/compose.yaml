@@ -53,8 +53,9 @@ services:
       - sh
       - -c
       - >-
+        password=$${REDIS_PASSWORD:-$$(tr -d '\r' <$$REDIS_PASSWORD_FILE)} &&
         exec redis-server --appendonly yes --appendfsync always --maxmemory-policy noeviction
-        --protected-mode no --requirepass "$${REDIS_PASSWORD:-$$(tr -d '\r' <$$REDIS_PASSWORD_FILE)}"
+        --protected-mode no --requirepass "$$password"
     healthcheck:
       test: >-
         REDISCLI_AUTH=$${REDIS_PASSWORD:-$$(tr -d '\r' <$$REDIS_PASSWORD_FILE)}

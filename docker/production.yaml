@@ -3,6 +3,10 @@
 
 x-server: &server
   environment: &settings
+    # Whatever the shell or .env has of these, the files count.
+    FEEDLINE_TOKEN: ""
+    FEEDLINE_READER_TOKEN: ""
+    FEEDLINE_STORE_PASSWORD: ""
     FEEDLINE_TOKEN_FILE: /run/secrets/token
     FEEDLINE_READER_TOKEN_FILE: /run/secrets/reader_token
     FEEDLINE_STORE_PASSWORD_FILE: /run/secrets/redis_password
@@ -32,6 +36,7 @@ x-dask: &dask
 services:
   redis:
     environment:
+      REDIS_PASSWORD: ""
       REDIS_PASSWORD_FILE: /run/secrets/redis_password
     secrets: [redis_password]
 

@@ -16,6 +16,7 @@ import argparse
 import hashlib
 import json
 import os
+import signal
 import sys
 from itertools import islice
 from pathlib import Path
@@ -101,6 +102,7 @@ def record(folder: Path, step: int, batch: dict[str, Tensor]) -> None:
 
 def main() -> None:
     args = parse_arguments()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # As `docker stop` sends it.
     if "RANK" in os.environ:
         dist.init_process_group("gloo")
     else:

@@ -181,6 +181,21 @@ def test_one_command_mends_a_store_that_has_gone_back(service, redis, feedline):
         assert {row[0] for row in replay(service.address, job, 1)[0]} == {"b"}
 
 
+def test_a_backup_never_displaces_the_newer_mirror_of_a_store_that_has_gone_back(
+    service, redis, feedline, tmp_path
+):
+    job = service.job()
+    service.reweight(job, 10, a=1, b=2)
+    put_back = snapshot_of(redis)
+    service.reweight(job, 20, a=1, b=3)
+    feedline("backup", tmp_path)
+    service.reweight(job, 30, a=1, b=4)
+    put_back()
+    assert "may be newer" in feedline("restore", tmp_path, "--url", service.url, fails=True)
+    feedline("restore", tmp_path)
+    assert [change["step"] for change in Control(service.url).changes(job)] == [10, 20, 30]
+
+
 def test_only_a_job_that_nobody_has_used_is_overwritten(service, redis, feedline, way, tmp_path):
     specs = [service.spec() for _ in range(3)]
     unused, used, ahead = (service.submit(spec)["name"] for spec in specs)
@@ -190,6 +205,7 @@ def test_only_a_job_that_nobody_has_used_is_overwritten(service, redis, feedline
         train(service, job, 2)
     feedline("backup", tmp_path, *way)
     lose_everything(service, redis)
+    assert "nothing was written" in feedline("backup", tmp_path, *way, fails=True)
     for spec in specs:
         service.submit(spec)
     assert "nothing was written" in feedline("backup", tmp_path, *way, fails=True)

@@ -103,17 +103,17 @@ class Stack:
         networks = inspect(container)["NetworkSettings"]["Networks"]
         return networks[f"{self.project}_{network}"]["IPAddress"]
 
-    def start(self, *arguments):
+    def start(self, *arguments, network="default"):
         """Start a container beside the servers, which ends with the stack."""
-        network = f"--network={self.project}_default", f"--dns={NO_DNS}"
-        self._containers.append(container := docker("run", "--detach", *network, *arguments))
+        place = f"--network={self.project}_{network}", f"--dns={NO_DNS}"
+        self._containers.append(container := docker("run", "--detach", *place, *arguments))
         return container
 
-    def rank(self, *arguments, options=(), image=None):
+    def rank(self, *arguments, options=(), image=None, network="default"):
         """Start docker/rank.py. `options` are those of `docker run`."""
         script = "--volume", f"{self.folder}/docker/rank.py:/opt/rank.py:ro"
         command = image or self.images.rank, "python", "/opt/rank.py", *arguments
-        return Rank(self.start("--init", *script, *options, *command))
+        return Rank(self.start("--init", *script, *options, *command, network=network))
 
     def ranks(self, count, *arguments, **options):
         place = "--world-size", count, *arguments

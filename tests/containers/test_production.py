@@ -30,9 +30,14 @@ def test_the_page_gives_a_guarded_stack_with_dask_and_prometheus(stack, promethe
     stack.variables["PROMETHEUS_IMAGE"] = prometheus_image
     stack.networks["dask"] = {"internal": True}
     stack.services |= {name: {"dns": NO_DNS} for name in ("scheduler", "worker", "prometheus")}
-    stack.shell(secrets)
+    # Trainers on another network find the replicas under the host's name.
+    stack.networks["elsewhere"] = {"internal": True}
+    names = {"default": None, "elsewhere": {"aliases": ["feedline.example.com"]}}
+    stack.services["replica-ports"]["networks"] = names
+    stack.variables |= {"FEEDLINE_TOKEN": "left-in-the-shell", "REDIS_PASSWORD": "likewise"}
     start = start.replace("production.yaml", "production.yaml:compose.override.yaml")
-    stack.shell(start.replace("/path/to/data", str(stack.data)).replace("0.0.0.0", "127.0.0.1"))
+    start = start.replace("/path/to/data", str(stack.data)).replace("0.0.0.0", "127.0.0.1")
+    stack.shell(secrets + start)
     servers = [stack.container("server"), *stack.containers("replica")]
     assert len(servers) == 3
     folder = stack.folder / "docker/secrets"
@@ -47,7 +52,13 @@ def test_the_page_gives_a_guarded_stack_with_dask_and_prometheus(stack, promethe
     stranger = stack.rank(options=tls)
     assert docker("wait", stranger.container) == "1"
     assert "needs a token" in stranger.errors()
-    ranks = stack.ranks(2, options=[*tls, *token])
+    near, far = ("--world-size=2", "--rank=0"), ("--world-size=2", "--rank=1")
+    ranks = [
+        stack.rank(*near, options=[*tls, *token]),
+        stack.rank(
+            *far, "--address=feedline.example.com:7470", options=[*tls, *token], network="elsewhere"
+        ),
+    ]
     ranks[0].train_past(10)
 
     stack.shell(profiles)
@@ -68,9 +79,13 @@ def test_the_page_gives_a_guarded_stack_with_dask_and_prometheus(stack, promethe
     wait_until(lambda: _scraped(prometheus) == 3, "all servers in Prometheus", 120)
     assert httpx.get(f"{prometheus}/rules", trust_env=False).json()["data"]["groups"]
 
-    stack.compose("restart server")
-    stack.compose("restart replica")
-    ranks[0].train_past(ranks[0].step() + 100)
+    stack.compose("restart")
+    for rank in ranks:
+        rank.train_past(rank.step() + 100)
+    running = stack.compose("ps --quiet").split()
+    stack.compose("stop --timeout 5")
+    states = {found["Name"]: found["State"]["ExitCode"] for found in map(inspect, running)}
+    assert set(states.values()) == {0}, states
     added = {
         "step": step,
         "sources": {"more": {"path": str(stack.data / "more.jsonl"), "weight": 1}},

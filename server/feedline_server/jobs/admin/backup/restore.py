@@ -1,6 +1,7 @@
 """Restoring many jobs, from a backup or from the cache's mirrors. It may be run again."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -106,8 +107,14 @@ def restore_all(jobs: Jobs, saved: Saved, *, replace: bool, with_lost: bool) -> 
 def _restore(jobs: Jobs, name: str, path: Path, *, replace: bool) -> Outcome:
     saved = Record(read_export(path))
     if not replace and name in jobs.names():
+        folders = jobs.mirror_folders()
+        for mirror in (folder / name for folder in folders):
+            with suppress(Invalid):  # The store may have gone back, which only its mirror shows.
+                mirrored = Record(read_export(mirror))
+                if mirrored.has_changes_of(saved) and not saved.has_changes_of(mirrored):
+                    saved, path = mirrored, mirror
         stored = _stored(jobs, name)
-        if not (replace := _gives_way(name, stored, saved)):
+        if not (replace := _gives_way(name, stored, saved, sees_mirrors=bool(folders))):
             return Outcome(action="kept", cursor=stored.state.cursor)
     status = jobs.restore(name, saved.export, replace=replace)
     return Outcome(action="restored", cursor=status["cursor"], origin=path)
@@ -120,9 +127,14 @@ def _stored(jobs: Jobs, name: str) -> Record:
     raise Conflict(f"The store has a job of this name that cannot be read. {_advice(name)}")
 
 
-def _gives_way(name: str, stored: Record, saved: Record) -> bool:
+def _gives_way(name: str, stored: Record, saved: Record, *, sees_mirrors: bool) -> bool:
     """Tell whether a stored job is to be replaced. Raises Conflict if each has its own work."""
     if stored.has_fallen_behind(saved):
+        if not sees_mirrors:
+            raise Conflict(
+                "The store has lost changes of this job, and its mirror in the cache may be newer "
+                f"than this. Restore with --store and --cache, or add `--job {name} --replace`."
+            )
         return True
     if stored.is_unused:
         return not (saved.is_unused and stored.has_changes_of(saved))

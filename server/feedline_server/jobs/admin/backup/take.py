@@ -72,7 +72,7 @@ def _readable(backup: Backup) -> dict[str, Record]:
 
 def _check_not_new(records: Mapping[str, Record], last: Mapping[str, Record], folder: Path) -> None:
     """A timer may take a backup of a new stack before anyone has restored it."""
-    reset = [name for name in records.keys() & last.keys() if not last[name].is_unused]
+    reset = [name for name, record in last.items() if not record.is_unused]
     if reset and all(record.is_unused for record in records.values()):
         raise Conflict(
             f"No job here has been trained on or changed, and the backup in {folder} has work on "
