@@ -106,7 +106,7 @@ def test_an_edited_job_file_leaves_the_stored_job_served(stack):
     stack.compose("restart server")
     stack.up()
     rank.train_past(stack.feedline("status sample")["horizon"])
-    assert "job.yaml" in stack.compose("logs server")
+    assert "served as it is stored" in stack.compose("logs server")
     job.write_text(before)
     stack.check_replay([rank])
 
@@ -151,7 +151,7 @@ def test_a_slow_answer_to_the_health_check_logs_nothing(stack):
     docker("exec", server, *check)
     assert "Invalid HTTP" not in stack.compose("logs server")
     stack.compose("stop redis")
-    assert "its store" in run("docker", "exec", server, *check, check=False).stderr
+    assert run("docker", "exec", server, *check, check=False).returncode == 1
 
 
 def test_a_change_to_the_source_keeps_the_layer_of_the_dependencies(images, tmp_path):
