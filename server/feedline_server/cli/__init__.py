@@ -4,6 +4,8 @@ Each verb imports what it needs when it runs, so that all start fast. Most call 
 client's `Control`. Start with the list of verbs below, or with `serve.py`.
 """
 
+import os
+import signal
 import sys
 from collections.abc import Callable
 
@@ -40,6 +42,8 @@ _register("Rewind and backup", backups.backup, backups.restore)
 def main() -> None:
     """Run the command. An error that is the user's to mend gets its message and no traceback."""
     name_the_user()
+    if sys.argv[1:2] == ["serve"]:  # It may be told to stop while it is still being imported.
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     try:
         app(prog_name="feedline")
     except Exception as error:
