@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import pytest
@@ -19,4 +20,6 @@ def verb(tmp_path, monkeypatch, capsys):
                 main()
         return end.value.code, capsys.readouterr().err
 
-    return run
+    handler = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, handler)

@@ -106,7 +106,7 @@ def test_it_stops_in_a_download_that_never_ends(tmp_path):
 
 
 def test_it_stops_while_it_is_imported(tmp_path):
-    (tmp_path / "typer.py").write_text("import signal; signal.raise_signal(signal.SIGTERM)")
+    (tmp_path / "pyarrow.py").write_text("import signal; signal.raise_signal(signal.SIGTERM)")
     command = [sys.executable, "-m", "feedline_server", "serve"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False, timeout=60)
     assert (run.returncode, run.stderr) == (0, b"")

@@ -156,7 +156,7 @@ def test_a_reader_whose_run_is_over_raises_and_can_resume_from_a_checkpoint(serv
         monkeypatch.setattr(
             FailoverChannel,
             "connect",
-            lambda c, replica: resubmitted.wait() and connect(c, replica),
+            lambda *given: resubmitted.wait() and connect(*given),
         )
         service.rest("DELETE", f"/v1/jobs/{job}")
         service.submit(spec)

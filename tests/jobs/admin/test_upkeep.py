@@ -7,7 +7,8 @@ import threading
 from itertools import islice
 from pathlib import Path
 
-import psutil
+import psutilfrom contextlib import suppress
+
 import pytest
 
 from feedline import Control, FeedlineError, InvalidError
@@ -113,7 +114,12 @@ def test_the_scan_finds_damage_that_no_reader_has_met(server):
     whole = file.read_bytes()
     flip(file)
     wait_until(lambda: server.log.read_text().count(f"{file} does not match"), "the scan")
-    wait_until(lambda: file.exists() and file.read_bytes() == whole, "the rebuilding")
+
+    def is_rebuilt():
+        with suppress(FileNotFoundError):  # Its folder is being replaced.
+            return file.read_bytes() == whole
+
+    wait_until(is_rebuilt, "the rebuilding")
 
 
 def lose_an_entry_and_see_it_rebuilt(server, folder):
