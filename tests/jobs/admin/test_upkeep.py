@@ -4,11 +4,11 @@ import json
 import os
 import shutil
 import threading
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-import psutilfrom contextlib import suppress
-
+import psutil
 import pytest
 
 from feedline import Control, FeedlineError, InvalidError
