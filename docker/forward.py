@@ -4,6 +4,7 @@ Only one container can publish a port of the host, so this does it for any numbe
 """
 
 import asyncio
+import os
 import random
 import signal
 import socket
@@ -36,11 +37,11 @@ async def forward(
 
 
 async def main(name: str, *ports: str) -> None:
-    stopped = asyncio.Event()
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+    # In order, it would wait for lookups of a name whose replicas have stopped.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     for port in map(int, ports):
         await asyncio.start_server(partial(forward, name, port), port=port, backlog=4096)
-    await stopped.wait()
+    await asyncio.Event().wait()
 
 
 if __name__ == "__main__":

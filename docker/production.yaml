@@ -69,6 +69,7 @@ services:
     <<: *dask
     command: dask worker tcp://scheduler:8786 --nthreads 1 --memory-limit 0 --no-dashboard
     scale: ${WORKERS:-2}
+    depends_on: [scheduler]
     env_file:
       - {path: ../.env, required: false}
       - {path: .env, required: false}

@@ -85,7 +85,7 @@ def test_the_page_gives_a_guarded_stack_with_dask_and_prometheus(stack, promethe
     running = stack.compose("ps --quiet").split()
     stack.compose("stop --timeout 5")
     states = {found["Name"]: found["State"]["ExitCode"] for found in map(inspect, running)}
-    assert set(states.values()) == {0}, states
+    assert [name for name, code in states.items() if code] == []
     added = {
         "step": step,
         "sources": {"more": {"path": str(stack.data / "more.jsonl"), "weight": 1}},

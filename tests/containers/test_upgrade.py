@@ -9,7 +9,7 @@ import pytest
 from tests.containers.stack import NO_DNS, ROOT, docker, inspect, shell_blocks
 from tests.faults.release import RELEASE
 
-SAVE, REPLACE_SERVERS, MOVE_REDIS, GO_BACK, RESTORE = shell_blocks("upgrading.md")
+SAVE, REPLACE_SERVERS, MOVE_REDIS, RESTORE, GO_BACK = shell_blocks("upgrading.md")
 LONGEST_WAIT = 3
 STEPS = 80
 """Twice what a rank may have in its buffer: to get that far, it must be served."""
@@ -156,9 +156,12 @@ def test_after_a_change_of_the_new_release_only_the_export_goes_back(deployment,
     deployment.stop_ranks()
 
     deployment.check_out(release)
-    stack.shell(GO_BACK)
-    assert "a newer Feedline wrote it" in deployment.refusal("status sample", "replica")
+    old = stack.shell("docker compose run --rm --no-deps server", check=False, timeout=90)
+    assert "a newer Feedline wrote it" in " ".join((old.stdout + old.stderr).split())
+    deployment.check_out(ROOT)
     stack.shell(RESTORE)
+    deployment.check_out(release)
+    stack.shell(GO_BACK)
     deployment.changes.pop()
     deployment.start_ranks()
     deployment.stop_ranks()
