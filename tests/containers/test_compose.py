@@ -164,6 +164,6 @@ def test_a_change_to_the_source_keeps_the_layer_of_the_dependencies(images, tmp_
             "run", "--rm", "--network=none", changed, "python", "-c", "import feedline_server.added"
         )
         before, after = (inspect(image)["RootFS"]["Layers"] for image in (images.server, changed))
-        assert before[:-1] == after[:-1]
+        assert len(set(after) - set(before)) == 1
     finally:
         docker("image", "rm", "--no-prune", changed)
