@@ -84,7 +84,7 @@ def test_the_docs_page_loads_only_what_the_server_has(service):
         assert service.rest("GET", f"/{link}").status_code == 200
 
 
-@pytest.mark.timeout(int(SECONDS) + 180)
+@pytest.mark.timeout(int(SECONDS) + 400)
 def test_schemathesis_finds_no_fault(tmp_path):
     (tmp_path / "root").mkdir()
     (tmp_path / "job.yaml").write_text(JOB)
@@ -105,10 +105,13 @@ def test_schemathesis_finds_no_fault(tmp_path):
 
 
 def fuzz(server):
+    # By default a count, since a slow machine would spend a few seconds on no case at all.
+    is_timed = "FUZZ_SECONDS" in os.environ
+    budget = ("--max-time", SECONDS) if is_timed else ("--max-examples", "10")
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"),
         *("--checks", CHECKS, "--phases", os.environ.get("FUZZ_PHASES", "fuzzing")),
-        *("--seed", SEED, "--max-time", SECONDS, "--generation-database", "none"),
+        *("--seed", SEED, *budget, "--generation-database", "none"),
         *("--suppress-health-check", "all", "--no-shrink", "--continue-on-failure"),
     ]
     hooks = {"SCHEMATHESIS_HOOKS": "tests.api.aiming", "PYTHONPATH": str(Path(__file__).parents[2])}
