@@ -3,7 +3,7 @@ ARG BASE_IMAGE=python:3.12-slim
 
 # An empty package brings the dependencies, so that a change to the source leaves them be.
 FROM ${BASE_IMAGE} AS dependencies
-ARG EXTRAS=dask,gcs,http,hub,s3
+ARG EXTRAS=dask,gcs,http,s3
 WORKDIR /src
 COPY pyproject.toml .
 RUN mkdir -p client/feedline server/feedline_server \

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import random
-import sys
 from dataclasses import replace
 
 import pyarrow as pa
@@ -373,9 +372,3 @@ def test_a_name_from_an_export_cannot_lead_to_another_route(stand_in, tmp_path):
     name = f"{file.name}/../../../../../../../api/elsewhere"
     with pytest.raises(DataError, match="not a file of a Hub dataset"):
         downloaded(replace(file, name=name), tmp_path)
-
-
-def test_a_missing_package_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "datasets", None)
-    with pytest.raises(DataError, match="the `hub` extra"):
-        listed("org/two")

@@ -1,6 +1,5 @@
 """Datasets on the Hugging Face Hub, as files of one commit for Feedline's own readers."""
 
-import importlib.util
 import re
 from collections.abc import Mapping
 from functools import lru_cache, partial
@@ -48,7 +47,6 @@ def list_splits(spec: SourceSpec, hurried: bool = False) -> dict[str, list[Input
 
 
 def reader(file: InputFile) -> Reader:
-    _require("httpx")
     from feedline_server.data.files import hub_api
 
     if not (parts := _NAME.fullmatch(file.name)) or ".." in file.name.split("/"):
@@ -79,7 +77,6 @@ def _list(spec: SourceSpec, wanted: list[str] | None, hurried: bool) -> dict[str
 
 def _open(spec: SourceSpec, hurried: bool) -> tuple[str, "Layout"]:
     """The Hub is asked for the commit every time, and for what is in it only once."""
-    _require("datasets", "httpx")
     from feedline_server.data.files import hub_api
 
     assert spec.hub is not None
@@ -108,15 +105,6 @@ def _layout(repo: "Repo", commit: str) -> "Layout":
         return repo.text(commit, path) if path in sizes else ""
 
     return Layout(name, sizes, text("README.md"), text(".huggingface.yaml"))
-
-
-def _require(*packages: str) -> None:
-    for package in packages:
-        if importlib.util.find_spec(package) is None:
-            raise DataError(
-                f"`hub` needs the package {package}, which the server lacks. Install Feedline "
-                'with the `hub` extra: pip install ".[hub]" in its folder.'
-            )
 
 
 def _format(name: str) -> str:
