@@ -23,6 +23,8 @@ FEATURES = (ANSWERS, SHAPES)
 """What this client lists in `Open.features`."""
 LONGEST_REASON = 300
 """The most characters in the `reason` of `ShapeLimits`."""
+MOST_WORKERS = 256
+"""The most threads that run a loader's transform, which bounds `Progress.steps_ahead`."""
 PADDED = {b"feedline": b"padded"}
 """The metadata of an Arrow column whose lists have one length within a step."""
 

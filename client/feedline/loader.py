@@ -1,8 +1,9 @@
 """The iterator that a training loop reads."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any, Literal
 
@@ -23,7 +24,8 @@ from feedline.outlook import Outlook
 from feedline.v1 import feedline_pb2 as pb
 
 _PREFETCH_BYTES = 16 << 20
-_STEPS_AHEAD = 2
+_ARRIVAL_POLL = 0.01
+"""Seconds between two looks for steps that idle workers could start on."""
 
 _Json = dict[str, Any]
 _ChangeHook = Callable[[_Json, Callable[[_Json], _Json]], Any]
@@ -50,6 +52,7 @@ class Loader:
             With `fixed`, padding stays as segments of its own, so the row's length never varies.
         shift: Make `labels[t]` the token after `input_ids[t]`, for a loss that does not shift.
         transform: A function of a batch and a NumPy generator that is seeded by step and rank.
+        workers: How many threads run `transform`, each on a batch. Any number gives the same ones.
         device: Where to copy the tensors. The copy and the transform run ahead of the loop.
         split: With `eval`, each iteration gives every held-out sample once, and moves nothing.
         sources: The sources to evaluate on. The default is all the job's initial ones.
@@ -73,6 +76,7 @@ class Loader:
         flatten: Flatten = False,
         shift: bool = False,
         transform: Transform | None = None,
+        workers: int = 1,
         device: Any = None,
         split: Literal["train", "eval"] = "train",
         sources: Sequence[str] | None = None,
@@ -92,7 +96,7 @@ class Loader:
         self._given_rank = rank, world_size
         if None not in self._given_rank:
             find_rank(rank, world_size)
-        self._pipeline = BatchPipeline(format, flatten, shift, transform, device)
+        self._pipeline = BatchPipeline(format, flatten, shift, transform, workers, device)
         self._pending, self._limits = PendingStep(), pb.ShapeLimits(rows_multiple=1)
         self._last: MicroBatch | None = None
         self._group: Any = None
@@ -195,7 +199,7 @@ class Loader:
 
     @property
     def waited(self) -> float:
-        """The seconds that the loop has spent waiting for the server."""
+        """The seconds that the loop has spent waiting for the server and for the transform."""
         return self._session.waited
 
     def outlook(self) -> Outlook:
@@ -204,8 +208,9 @@ class Loader:
 
     def peek(self) -> Batch:
         """Return the job's first batch, with the rows of all ranks. This joins no run."""
+        self._check_open()
         [whole] = split_step(self._session.first_frame(), 0, 1)
-        return self._pipeline.prepare(whole, (), 0)
+        return self._pipeline.prepare_alone(whole, 0)
 
     def __iter__(self) -> "Loader":
         if self.split == "eval":
@@ -223,13 +228,7 @@ class Loader:
             if (taken := self._session.take()) is None:
                 raise StopIteration
             pending += split_step(*taken, self._micro_batches)
-        if pipeline.works_ahead:
-            micro_batch, *upcoming = pending
-            for frame, step in self._session.upcoming(_STEPS_AHEAD):
-                upcoming += split_step(frame, step, self._micro_batches)
-            batch = pipeline.prepare(micro_batch, upcoming, self.rank)
-        else:
-            batch = pipeline.collate(pending[0])
+        batch = self._prepare_next() if pipeline.works_ahead else pipeline.collate(pending[0])
         self._last = pending.popleft()
         return batch
 
@@ -339,6 +338,23 @@ class Loader:
         with suppress(FeedlineError):
             self._close(finished=False, timeout=LEAVE_TIMEOUT)
 
+    def _prepare_next(self) -> Batch:
+        """Wait for the next batch's transform, and keep the workers busy with those after it."""
+        session, pipeline, parts = self._session, self._pipeline, self._micro_batches
+        steps = math.ceil((pipeline.workers + 1) / parts)
+        session.keep_ahead(steps)
+        started = time.monotonic()
+        try:
+            while True:
+                wanted, arrived = list(self._pending), session.upcoming(steps)
+                for frame, step in arrived:
+                    wanted += split_step(frame, step, parts)
+                pipeline.work_on(wanted, self.rank)
+                if pipeline.wait(wanted[0], None if len(arrived) == steps else _ARRIVAL_POLL):
+                    return pipeline.take(wanted[0])
+        finally:
+            session.count_wait(time.monotonic() - started)
+
     def _send_change(self, change: _Json) -> _Json:
         self._check_open()
         self._pending.check_empty("change()")
@@ -351,9 +367,9 @@ class Loader:
     def _close(self, *, finished: bool, timeout: float | None = None) -> None:
         self._closed = True
         self._pending.clear()
-        self._pipeline.close()
-        if "_session" in vars(self):
-            self._session.leave(finished=finished, timeout=timeout)
+        with closing(self._pipeline):
+            if "_session" in vars(self):
+                self._session.leave(finished=finished, timeout=timeout)
 
     def _state_limits(self) -> None:
         """Tell the server which shapes the loop can take, unless it knows."""

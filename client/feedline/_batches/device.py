@@ -9,7 +9,7 @@ from feedline.errors import InvalidError
 class DevicePrefetcher:
     """Copies a batch's tensors to a device without making the training loop wait.
 
-    For CUDA the copy goes through pinned memory on a side stream. The BatchPipeline's thread calls
+    For CUDA the copy goes through pinned memory on a side stream. A BatchPipeline's threads call
     `start`, and the training thread calls its result, which orders its own stream after the copy.
     """
 

@@ -23,7 +23,7 @@ class Frame:
     A message for each step would cost more than a small batch does, so steps travel together and
     stay in the received buffer. `batch` copies some rows out: token fields as int64 [rows, sequence
     length], other columns as arrays [rows, ...] or lists. The prefetch thread builds it, and the
-    training thread or the BatchPipeline's thread reads it.
+    training thread or the BatchPipeline's threads read it.
     """
 
     def __init__(

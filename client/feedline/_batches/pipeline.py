@@ -1,13 +1,15 @@
 """From rows of a frame to the loop's batch: collate, transform, copy to the device."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Literal
 
 import numpy as np
 
 from feedline._batches.device import DevicePrefetcher
 from feedline._batches.micro_batches import MicroBatch
+from feedline._checks import whole_number
+from feedline._wire import MOST_WORKERS
 from feedline.errors import FeedlineError, InvalidError
 
 Batch = dict[str, Any]
@@ -20,12 +22,18 @@ class BatchPipeline:
 
     Prefetched steps may be dropped after a change, so working ahead must leave no trace. Each
     batch, with its transform's random generator, depends only on its MicroBatch and the rank, so it
-    can be made early, discarded or made twice. The training thread calls the methods, and one
-    worker thread runs the transform and starts the copy.
+    can be made early, on any thread, discarded or made twice. The training thread calls the
+    methods, and `workers` threads run the transform and start the copy.
     """
 
     def __init__(
-        self, format: str, flatten: Flatten, shift: bool, transform: Transform | None, device: Any
+        self,
+        format: str,
+        flatten: Flatten,
+        shift: bool,
+        transform: Transform | None,
+        workers: int,
+        device: Any,
     ) -> None:
         if format not in ("torch", "numpy"):
             raise InvalidError(f"format must be 'torch' or 'numpy', not {format!r}.")
@@ -37,12 +45,18 @@ class BatchPipeline:
             raise InvalidError("device needs format='torch'.")
         if transform is not None and not callable(transform):
             raise InvalidError("transform must be a function of a batch and a NumPy generator.")
+        self.workers = whole_number("workers", workers, 1, MOST_WORKERS)
+        if self.workers > 1 and transform is None:
+            raise InvalidError(
+                "workers are the threads that run `transform`, and there is none. Remove workers: "
+                "the loader prefetches without them."
+            )
         self._tensor = _from_numpy() if format == "torch" else None
         self.flatten, self.shift, self._transform = flatten, shift, transform
         self._to_device = None if device is None else DevicePrefetcher(device)
         self.works_ahead = transform is not None or device is not None
         self._ahead: dict[MicroBatch, Future[Callable[[], Batch]]] = {}
-        self._thread = ThreadPoolExecutor(1, "feedline-output")
+        self._threads = ThreadPoolExecutor(self.workers, "feedline-output")
 
     def collate(self, micro_batch: MicroBatch) -> Batch:
         """Return a batch as tensors or arrays, before any transform."""
@@ -57,27 +71,34 @@ class BatchPipeline:
                     batch[name] = self._tensor(value)
         return batch
 
-    def prepare(self, micro_batch: MicroBatch, upcoming: Sequence[MicroBatch], rank: int) -> Batch:
-        """Return a batch that is transformed and on its device, and start on those after it."""
-        ahead = {
-            each: self._ahead.pop(each)
-            if each in self._ahead
-            else self._thread.submit(self._prepare_one, each, rank)
-            for each in (micro_batch, *upcoming)
+    def work_on(self, wanted: Sequence[MicroBatch], rank: int) -> None:
+        """Have the workers prepare these batches, in this order, and drop all others."""
+        before = self._ahead
+        self._ahead = {
+            each: before.pop(each)
+            if each in before
+            else self._threads.submit(self._prepare_one, each, rank)
+            for each in wanted
         }
-        self._drop_ahead()
-        own, self._ahead = ahead.pop(micro_batch), ahead
-        return own.result()()
+        for future in before.values():
+            future.cancel()
+
+    def wait(self, micro_batch: MicroBatch, seconds: float | None) -> bool:
+        """Wait for a batch that is being worked on, and tell whether it is ready or has failed."""
+        return bool(wait([self._ahead[micro_batch]], seconds).done)
+
+    def take(self, micro_batch: MicroBatch) -> Batch:
+        """Return a batch that was worked on, transformed and on its device, or raise its error."""
+        return self._ahead.pop(micro_batch).result()()
+
+    def prepare_alone(self, micro_batch: MicroBatch, rank: int) -> Batch:
+        """Return a batch from outside the loop's order, and leave the work ahead as it is."""
+        return self._threads.submit(self._prepare_one, micro_batch, rank).result()()
 
     def close(self) -> None:
-        """Stop working ahead."""
-        self._drop_ahead()
-        self._thread.shutdown(wait=False)
-
-    def _drop_ahead(self) -> None:
-        for future in self._ahead.values():
-            future.cancel()
+        """End the threads, once the transforms that have begun are done."""
         self._ahead = {}
+        self._threads.shutdown(cancel_futures=True)
 
     def _prepare_one(self, micro_batch: MicroBatch, rank: int) -> Callable[[], Batch]:
         batch = self.collate(micro_batch)

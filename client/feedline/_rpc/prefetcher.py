@@ -77,6 +77,8 @@ class Prefetcher:
         self.history = ""
         """The hash of the changes below `step`."""
         self.waited = 0.0
+        self.steps_ahead = 0
+        """How many of the next steps are to be at hand, for a transform to work on."""
         self.needs_labelled = False
         """Whether the loop reads `Loader.last`. If not, the server stops counting labels."""
         self.error_raised = False
@@ -126,6 +128,11 @@ class Prefetcher:
             )
             return list(islice(ahead, steps))
 
+    def keep_ahead(self, steps: int) -> None:
+        """Have the server send this many of the next steps, however large or slow they are."""
+        self.steps_ahead = steps
+        self._attempt.report_due.set()
+
     def position(self) -> pb.Position:
         """Return the next step to be handed out."""
         identity = self.opened.identity if self.opened else ""
@@ -138,6 +145,7 @@ class Prefetcher:
             finished=self.finished,
             handed=self.step,
             waited=self.waited,
+            steps_ahead=self.steps_ahead,
             skip_labelled=taken > _STEPS_BEFORE_SKIPPING_TOTALS and not self.needs_labelled,
         )
 

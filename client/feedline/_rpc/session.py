@@ -36,8 +36,13 @@ class Session:
 
     @property
     def waited(self) -> float:
-        """The seconds spent waiting for frames."""
+        """The seconds spent waiting for data."""
         return self._waited + (self._prefetcher.waited if self._prefetcher else 0)
+
+    def count_wait(self, seconds: float) -> None:
+        """Add to the time that this reader has waited in its run, which the server is told."""
+        if self._prefetcher:
+            self._prefetcher.waited += seconds
 
     @property
     def step(self) -> int:
@@ -137,6 +142,11 @@ class Session:
     def upcoming(self, steps: int) -> list[tuple[Frame, int]]:
         """Return up to this many of the next steps, of those that have arrived."""
         return self._prefetcher.upcoming(steps) if self._prefetcher else []
+
+    def keep_ahead(self, steps: int) -> None:
+        """Ask that this many of the next steps be at hand, while this reader is in a run."""
+        if self._prefetcher and self._prefetcher.steps_ahead != steps:
+            self._prefetcher.keep_ahead(steps)
 
     def move(self, position: pb.Position, calls: int = 0) -> None:
         """Leave the run, to go on from another position."""

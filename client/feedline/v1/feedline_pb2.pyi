@@ -78,16 +78,18 @@ class Names(_message.Message):
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("finished", "handed", "waited", "skip_labelled")
+    __slots__ = ("finished", "handed", "waited", "skip_labelled", "steps_ahead")
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     HANDED_FIELD_NUMBER: _ClassVar[int]
     WAITED_FIELD_NUMBER: _ClassVar[int]
     SKIP_LABELLED_FIELD_NUMBER: _ClassVar[int]
+    STEPS_AHEAD_FIELD_NUMBER: _ClassVar[int]
     finished: int
     handed: int
     waited: float
     skip_labelled: bool
-    def __init__(self, finished: _Optional[int] = ..., handed: _Optional[int] = ..., waited: _Optional[float] = ..., skip_labelled: bool = ...) -> None: ...
+    steps_ahead: int
+    def __init__(self, finished: _Optional[int] = ..., handed: _Optional[int] = ..., waited: _Optional[float] = ..., skip_labelled: bool = ..., steps_ahead: _Optional[int] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
     __slots__ = ("open", "progress")

@@ -24,7 +24,9 @@ _REFUSED_ARGUMENTS = {
     "formatting_func": "the source's `text` template does that",
 }
 _REFUSED_SETTINGS = {
-    "dataloader_num_workers": "each worker would give the same batches, and the loader prefetches",
+    "dataloader_num_workers": (
+        "each worker would give the same batches. Loader(workers=...) runs a transform in parallel"
+    ),
     "auto_find_batch_size": "the job fixes the batch size",
     "ignore_data_skip": "a resume seeks, and skips nothing",
     "data_seed": "the job's `seed` sets the order",

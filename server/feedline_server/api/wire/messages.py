@@ -1,7 +1,7 @@
 """Between the proto's messages and the jobs layer's own types."""
 
 from feedline._gather import Region, Slices
-from feedline._wire import LONGEST_REASON, SHAPES, payload_prefix
+from feedline._wire import LONGEST_REASON, MOST_WORKERS, SHAPES, payload_prefix
 from feedline.v1 import feedline_pb2 as pb
 from feedline_server.api.wire.direct import DirectPaths
 from feedline_server.errors import Invalid
@@ -77,7 +77,10 @@ def read_progress(message: pb.Progress) -> ReaderProgress:
     """Translate a reader's progress."""
     if not (message.finished <= message.handed <= MAX_STEP and 0 <= message.waited < 1e12):
         raise Invalid("Progress needs finished <= handed, and a time waited that is not negative.")
-    return ReaderProgress(message.finished, message.handed, message.waited, message.skip_labelled)
+    ahead = min(message.steps_ahead, MOST_WORKERS + 1)
+    return ReaderProgress(
+        message.finished, message.handed, message.waited, message.skip_labelled, ahead
+    )
 
 
 def write_reply(reply: Reply) -> bytes:

@@ -46,7 +46,7 @@ class ReaderConnection:
         self.awaits_progress = False
         """Whether its sender can go on only when the reader has."""
         self.lease_steps = self._least
-        """How far it may be sent ahead: what it took in the last seconds.
+        """How far it may be sent ahead: what it took in the last seconds, or twice its look-ahead.
 
         So a slow trainer sees a change soon, and a fast one does not cost a lease for each batch.
         """
@@ -59,7 +59,8 @@ class ReaderConnection:
         while recent[0][0] < now - self._seconds:
             recent.popleft()
         self.reader.progress = progress
-        self.lease_steps = max(self._least, progress.handed - recent[0][1])
+        taken = progress.handed - recent[0][1]
+        self.lease_steps = max(self._least, 2 * progress.steps_ahead, taken)
         if self.awaits_progress:
             self.wake.set()
 

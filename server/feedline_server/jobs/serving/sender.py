@@ -242,9 +242,11 @@ class FrameSender:
         self._split = split
 
     def _has_credit(self) -> bool:
-        while self._unread and self._unread[0][0] < self._connection.reader.progress.handed:
+        progress = self._connection.reader.progress
+        while self._unread and self._unread[0][0] < progress.handed:
             self._credit += self._unread.popleft()[1]
-        return self._credit > 0
+        is_awaited = self.step < progress.handed + progress.steps_ahead
+        return self._credit > (-_MOST_PREFETCH_BYTES if is_awaited else 0)
 
     async def _next_reply(
         self, executor: FrameExecutor, split: Split, leased: range

@@ -41,6 +41,7 @@ class ReaderProgress:
     handed: int
     waited: float = 0.0
     skip_labelled: bool = False
+    steps_ahead: int = 0
 
 
 @dataclass
