@@ -25,8 +25,9 @@ ByName = Name | Literal[False] | None
 """A column that is used by its usual name (None), by another, or not at all (False)."""
 TextUnit = Literal["line", "paragraph", "file"]
 Format = Literal[
-    "jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy", "megatron", "datatrove", "bin"
-]
+    "jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy", "megatron", "datatrove",
+    "bin", "files", "webdataset",
+]  # fmt: skip
 IdType = Literal["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]
 
 _NEEDS = {

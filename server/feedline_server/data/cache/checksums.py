@@ -91,9 +91,11 @@ def file_hash(path: Path, on_read: OnRead = lambda _: None) -> str:
     return hasher.hexdigest()
 
 
-def input_hash(paths: Iterable[Path], on_read: OnRead, *, start_only: bool = False) -> str:
+def input_hash(
+    paths: Iterable[Path], on_read: OnRead, *, start_only: bool = False, index: str = ""
+) -> str:
     """Return the hash of a user's file and its companions, which is part of a shard's key."""
-    hasher = xxhash.xxh3_128()
+    hasher = xxhash.xxh3_128(index.encode())
     for path in paths:
         with path.open("rb") as file:
             while block := file.read(4 << 20):

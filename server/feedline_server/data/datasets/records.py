@@ -35,6 +35,24 @@ def shorten(text: str) -> str:
     return text if len(text) <= PREVIEW_CHARACTERS else text[: PREVIEW_CHARACTERS - 1] + "…"
 
 
+class _Size(int):
+    def __repr__(self) -> str:
+        return f"<{int(self):,} bytes>"
+
+
+def record_text(record: Any) -> str:
+    """Return a record as people read it, with the size of any bytes in their place."""
+    return str(_without_bytes(record))
+
+
+def _without_bytes(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_bytes(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_without_bytes, value))
+    return _Size(len(value)) if isinstance(value, bytes) else value
+
+
 @lru_cache(maxsize=256)
 def _narrowed(row_schema: str | None, columns: tuple[str, ...]) -> pa.Schema:
     schema = decode_schema(row_schema)
@@ -198,4 +216,4 @@ class RowDataset:
 
     def preview(self, sample: int) -> str:
         record = self.take(np.array([sample], np.int64), self._fields).to_pylist()[0]
-        return shorten(str(record["text"] if list(record) == ["text"] else record))
+        return shorten(record_text(record["text"] if list(record) == ["text"] else record))

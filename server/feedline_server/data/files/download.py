@@ -3,9 +3,11 @@
 import math
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import count, starmap
 from pathlib import Path
 
 from feedline_server.data.files import hub
@@ -18,6 +20,7 @@ from feedline_server.errors import file_changed_error
 
 START_BYTES = 32 << 20
 """How much is downloaded for a dry run, of a format whose start can be read alone."""
+_AT_ONCE = 8
 
 
 @contextmanager
@@ -29,12 +32,31 @@ def local_copy(
         yield file
         return
     with tempfile.TemporaryDirectory(prefix="download-", dir=folder) as own:
-        copies = []
-        for number, member in enumerate(file.members):
-            target, report = Path(own) / str(number), (lambda _: None) if number else on_bytes
+
+        def fetch(number: int, member: InputFile) -> InputFile:
+            target = Path(own) / str(number)
+            report = on_bytes if member is file else lambda _: None
             retrying(_Download(member, target, report).attempt, member.name)
-            copies.append(replace(member, path=target))
-        yield replace(copies[0], companions=tuple(copies[1:]))
+            return replace(member, path=target)
+
+        if file.index:
+            yield replace(file, companions=tuple(_fetch_group(file, fetch, on_bytes)))
+        else:
+            first, *others = starmap(fetch, enumerate(file.members))
+            yield replace(first, companions=tuple(others))
+
+
+def _fetch_group(
+    group: InputFile, fetch: Callable[[int, InputFile], InputFile], on_bytes: Callable[[int], None]
+) -> Iterator[InputFile]:
+    """Small files are fetched several at once, since each takes a round trip."""
+    threads, done = ThreadPoolExecutor(_AT_ONCE), 0
+    try:
+        for copy in threads.map(fetch, count(), group.members):
+            on_bytes(done := done + copy.size)
+            yield copy
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 class _Download:
@@ -49,7 +71,7 @@ class _Download:
     def __init__(self, file: InputFile, target: Path, on_bytes: Callable[[int], None]) -> None:
         self._file, self._target, self._on_bytes = file, target, on_bytes
         self._read = _reader(file)
-        start_will_do = file.start_only and file.format in ("jsonl", "text")
+        start_will_do = file.start_only and file.format in ("jsonl", "text", "webdataset")
         self._enough = START_BYTES if start_will_do else math.inf
         self._done = 0
         self._takes_ranges = True

@@ -46,6 +46,16 @@ def list_splits(spec: SourceSpec, hurried: bool = False) -> dict[str, list[Input
     return _list(spec, None, hurried)
 
 
+def root_of(file: InputFile) -> str:
+    """Return the top folder of the commit that a file is in."""
+    return "/".join(file.name.split("/")[:5])
+
+
+def commit_of(name: str) -> str:
+    """Return the commit that a file is in."""
+    return name.split("/")[4].partition("@")[2]
+
+
 def reader(file: InputFile) -> Reader:
     from feedline_server.data.files import hub_api
 

@@ -23,6 +23,7 @@ from datasets.packaged_modules.parquet.parquet import ParquetConfig
 from datasets.packaged_modules.text.text import TextConfig
 from datasets.utils.metadata import MetadataConfigs
 
+from feedline_server.data.formats import is_media
 from feedline_server.errors import DataError
 from feedline_server.util.text import suggest
 
@@ -34,7 +35,9 @@ _ELSEWHERE = re.compile(r"^[/\\]|^\w[\w+.-]*:|::|://|(^|/)\.\.(/|$)")
 _CONVERTED = re.compile(r"(?P<config>[^/]+)/(?P<split>[^/]+?)(-part\d+)?/\d+\.parquet")
 """How the Hub names the files of its conversions. Past 10,000, a split has several folders."""
 _PARTIAL = "partial-"
-_READABLE = {"arrow", "csv", "json", "parquet", "text"}
+_READABLE = {"arrow", "csv", "json", "parquet", "text", "webdataset"}
+_MEDIA = {"imagefolder", "audiofolder", "videofolder"}
+_METADATA = {"metadata.jsonl", "metadata.csv", "metadata.parquet"}
 _NOT_ABOUT_RECORDS = {"name", "version", "description", "data_dir", "data_files"}
 _ABOUT_COLUMNS = {"columns", "features", "usecols"}  # the source chooses those, and their types
 _ABOUT_SPEED = {"batch_size", "block_size", "chunksize", "use_threads"}
@@ -193,12 +196,14 @@ class Layout:
     def _data_among(self, paths: list[str], split: str) -> list[str]:
         """Those of the commonest kind, as `datasets` chooses."""
         kind = _kind(paths)
+        if kind in _MEDIA and any(map(is_media, paths)):
+            return [p for p in paths if is_media(p) or posixpath.basename(p) in _METADATA]
         if kind not in _READABLE:
             raise DataError(
                 f"The split {split!r} of the {self._subject} holds "
                 f"{f'{kind} data' if kind else 'no file of a known format'}, and Feedline reads "
-                "Parquet, Arrow, JSON, CSV and text. Try `revision: refs/convert/parquet`, or "
-                "convert the data and give it as `path`."
+                "Parquet, Arrow, JSON, CSV, text, WebDataset, images, audio and video. Try "
+                "`revision: refs/convert/parquet`, or convert the data and give it as `path`."
             )
         return [path for path in paths if _kind([path]) == kind]
 

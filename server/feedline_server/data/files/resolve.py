@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from feedline_server.data.cache.manifest import StreamedFile
 from feedline_server.data.files import folders, hub, urls
 from feedline_server.data.files.listing import Listing
+from feedline_server.data.files.media.groups import grouped
 from feedline_server.data.formats import InputFile, hf_disk, stem_of
 from feedline_server.data.formats.token_files import IN_PLACE
 from feedline_server.data.formats.token_files.companions import with_companions
@@ -24,14 +25,14 @@ Parts = dict[str, list[InputFile]]
 """Files by the name of the part that `expand` makes of them; "" if it makes none."""
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_TABLES = {"csv", "tsv"}
+_TABLES = {"csv", "tsv", "files"}  # which may have a metadata.csv
 _TEXTS = {*_TABLES, "json", "jsonl", "text"}
 _FORMATS_OF_KEY = {
     "text_unit": {"text"},
     "delimiter": _TABLES,
     "header": _TABLES,
     "quoting": _TABLES,
-    "encoding": _TEXTS,
+    "encoding": {*_TEXTS, "webdataset"},
     "skip_lines": _TEXTS,
     "split_on": {"bin", "npy"},
     "in_place": set(IN_PLACE),
@@ -79,9 +80,10 @@ class PathResolver:
         training = self.parts(spec)
         files = [file for part in training.values() for file in part]
         if spec.hub:  # the same commit, even if the branch moves meanwhile
-            spec = spec.model_copy(update={"revision": files[0].version})
-        evaluation, trained = self._eval_parts(spec), set(map(_identity, files))
-        for file in (file for part in evaluation.values() for file in part):
+            spec = spec.model_copy(update={"revision": hub.commit_of(files[0].name)})
+        evaluation = self._eval_parts(spec)
+        trained = set(map(_identity, _single(files))) if evaluation else set()
+        for file in _single(file for part in evaluation.values() for file in part):
             if _identity(file) in trained:
                 raise DataError(
                     f"{file.name} is both trained and evaluated on. Name another split with "
@@ -132,7 +134,8 @@ class PathResolver:
         links = [urls.confine(p, self._url_roots) for p in spec.paths if urls.is_url(p)]
         if spec.expand == "split":
             if spec.hub:
-                return hub.list_splits(spec, hurried=self.partial_listing)
+                listed = hub.list_splits(spec, hurried=self.partial_listing)
+                return {split: self._grouped(files, spec) for split, files in listed.items()}
             if not (splits := self._splits(spec)):
                 raise DataError(
                     f"`expand: split` needs a saved DatasetDict, and {spec.path} is not one."
@@ -202,13 +205,28 @@ class PathResolver:
 
     def _find(self, spec: SourceSpec, split: str | None) -> list[InputFile]:
         if spec.hub:
-            return hub.list_files(spec, hurried=self.partial_listing)
+            return self._grouped(hub.list_files(spec, hurried=self.partial_listing), spec)
         found = [
             replace(file, pattern=path)
             for path in spec.paths
             for file in folders.without_leftovers(self._named(path, split, spec.format))
         ]
-        return list({file.name: file for file in found}.values())
+        return self._grouped(list({file.name: file for file in found}.values()), spec)
+
+    def _grouped(self, files: list[InputFile], spec: SourceSpec) -> list[InputFile]:
+        """Groups need the whole listing, and the content of any metadata."""
+        if self.partial_listing or all(file.format != "files" for file in files):
+            return files
+        if spec.hub:
+            return grouped(files, spec, {"": hub.root_of(files[0])})
+        full = {p: urls.parse(p) if urls.is_url(p) else self._local.absolute(p) for p in spec.paths}
+        return grouped(files, spec, {pattern: str(each) for pattern, each in full.items()})
+
+    def relist(self, spec: SourceSpec, example: str) -> dict[str, InputFile]:
+        """The spec's files by name. On the Hub, as in the commit of a file listed earlier."""
+        if spec.hub and example.startswith(hub.PREFIX):  # The branch may have moved.
+            spec = spec.model_copy(update={"revision": hub.commit_of(example)})
+        return {file.name: file for file in self.files(spec) + self.eval_files(spec)}
 
     def _named(self, pattern: str, split: str | None, given_format: str | None) -> list[InputFile]:
         if urls.is_url(pattern):
@@ -271,6 +289,11 @@ def _root(given: str) -> Path | str:
     return Path(given).resolve()
 
 
+def _single(files: Iterable[InputFile]) -> Iterator[InputFile]:
+    """The files, with those of a group in its place."""
+    return (each for file in files for each in (file.members if file.index else [file]))
+
+
 def _identity(file: InputFile) -> object:
     return file.name if file.is_remote else file.path
 
@@ -280,7 +303,7 @@ def _check_keys(spec: SourceSpec, files: list[InputFile]) -> None:
         given = getattr(spec, key) != SourceSpec.model_fields[key].default
         if given and formats.isdisjoint(file.format for file in files):
             raise DataError(
-                f"`{key}` is for {', '.join(sorted(formats))} files, and "
+                f"`{key}` is for {', '.join(sorted(formats - {'files'}))} files, and "
                 f"{spec.path or spec.hub} has none. Remove it, or set `format`."
             )
 

@@ -4,7 +4,6 @@ Start with `read` below, and `Chunk` in `base.py`. A reader never guesses silent
 be read in two ways, its error names the key that decides.
 """
 
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -12,7 +11,8 @@ import numpy as np
 
 from feedline_server.data.formats import arrow, csv, jsonl, npy, parquet, text, token_files
 from feedline_server.data.formats.base import Chunk, InputFile, ReadOptions
-from feedline_server.data.formats.compression import COMPRESSED, open_input
+from feedline_server.data.formats.compression import COMPRESSED, open_input, refuse_pointer
+from feedline_server.data.formats.media import files, webdataset
 from feedline_server.data.formats.token_files.companions import COMPANIONS
 from feedline_server.errors import DataError
 
@@ -21,6 +21,7 @@ __all__ = [
     "InputFile",
     "ReadOptions",
     "format_of",
+    "is_media",
     "open_input",
     "read",
     "refuse_pointer",
@@ -30,15 +31,15 @@ __all__ = [
 _READERS: dict[str, Callable[[InputFile, ReadOptions], Iterator[Chunk]]] = {
     "arrow": arrow.read,
     "csv": csv.read,
+    "files": files.read,
     "json": jsonl.read,
     "jsonl": jsonl.read,
     "npy": npy.read,
     "parquet": parquet.read,
     "text": text.read,
     "tsv": csv.read,
+    "webdataset": webdataset.read,
 }
-_LFS_POINTER = re.compile(rb"(\xef\xbb\xbf)?version https://git-lfs\S+\s+(ext-.*\s+)*oid sha256:")
-_LARGEST_POINTER = 1024
 _SUFFIXES = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
@@ -59,6 +60,8 @@ _SUFFIXES = {
     ".bin": "megatron",
     ".idx": "megatron",
     ".ds": "datatrove",
+    ".tar": "webdataset",
+    ".tgz": "webdataset",
 }
 
 
@@ -72,32 +75,29 @@ def stem_of(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() in _SUFFIXES else path
 
 
+def is_media(name: str) -> bool:
+    """Whether a file's suffix is that of an image, a recording or a video."""
+    return name[name.rfind(".") :].lower() in files.SUFFIXES
+
+
 def format_of(path: Path) -> str:
+    if is_media(path.name):
+        return "files"
     if path.name.endswith(COMPANIONS["datatrove"]):
         return "datatrove"
     if found := _SUFFIXES.get(_uncompressed(path).suffix.lower()):
         return found
     raise DataError(
-        f"{path} is not of a known format ({', '.join(_SUFFIXES)}). Set `format`, or "
-        "leave it out by giving `path` a glob such as folder/*.jsonl."
+        f"{path} is not of a known format ({', '.join(_SUFFIXES)}, or an image, audio or video). "
+        "Set `format`, or leave it out by giving `path` a glob such as folder/*.jsonl. Among "
+        "media files, `format: files` passes over it."
     )
 
 
-def refuse_pointer(file: InputFile) -> None:
-    """Raise if a file is the few lines that a clone holds in place of the data."""
-    if file.size > _LARGEST_POINTER:
-        return
-    with open_input(file) as raw:
-        if _LFS_POINTER.match(raw.read(_LARGEST_POINTER)):
-            raise DataError(
-                f"{file.name} is a Git LFS pointer, not the data. Run `git lfs pull` in its "
-                "repository, or download the file itself."
-            )
-
-
 def read(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
-    refuse_pointer(file)
-    if not file.path.stat().st_size:
+    if not file.index:
+        refuse_pointer(file)
+    if not (file.index or file.path.stat().st_size):
         if not options.skip_bad:
             raise DataError(
                 f"{file.name} is empty. Fill it, or leave it out of `path`. "

@@ -18,6 +18,7 @@ from feedline_server.spec.source import TextUnit
 
 CHUNK_BYTES = 2 << 20
 CHUNK_ROWS = 16_384
+_START_FILES = 16
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,14 @@ class InputFile:
     pattern: str = field(default="", compare=False)
     """The item of `path` that named it."""
     companions: tuple["InputFile", ...] = ()
-    """The files that describe a token file, sorted by `format`, which for them is their suffix."""
+    """The files that describe a token file, sorted by `format`, which for them is their suffix.
+
+    In the format `files`, an input is a group: it is no file itself, and these are its files.
+    """
+    index: str = ""
+    """Of a group, as JSON: its files' sizes and columns, and how many were left out as bad."""
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+    """What its listing gave cause for."""
 
     @property
     def is_remote(self) -> bool:
@@ -45,7 +53,9 @@ class InputFile:
 
     @property
     def members(self) -> tuple["InputFile", ...]:
-        """The file and its companions."""
+        """The file and its companions, or the files of a group."""
+        if self.index:
+            return self.companions[: _START_FILES if self.start_only else None]
         return self, *self.companions
 
 

@@ -21,6 +21,8 @@ else:
 
 COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 
+_LFS_POINTER = re.compile(rb"(\xef\xbb\xbf)?version https://git-lfs\S+\s+(ext-.*\s+)*oid sha256:")
+_LARGEST_POINTER = 1024
 _BLOCK = 16 << 10
 _LONG_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}  # zstd --long=31
 _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
@@ -33,6 +35,18 @@ _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
 def open_input(file: InputFile) -> BinaryIO:
     """The file's bytes as they are stored. The stream can seek."""
     return file.path.open("rb")
+
+
+def refuse_pointer(file: InputFile) -> None:
+    """Raise if a file is the few lines that a clone holds in place of the data."""
+    if file.size > _LARGEST_POINTER:
+        return
+    with open_input(file) as raw:
+        if _LFS_POINTER.match(raw.read(_LARGEST_POINTER)):
+            raise DataError(
+                f"{file.name} is a Git LFS pointer, not the data. Run `git lfs pull` in its "
+                "repository, or download the file itself."
+            )
 
 
 def decompressed(file: InputFile, raw: BinaryIO) -> BinaryIO:

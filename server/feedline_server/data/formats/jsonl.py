@@ -112,14 +112,14 @@ def _fault(record: object, source: str) -> str | None:
     if not isinstance(record, dict):
         return 'not a JSON object. Write each record as one, such as {"text": "..."}.'
     nests = any(isinstance(value, list | dict) for value in record.values())
-    if nests and source.count("[") + source.count("{") > MAX_DEPTH and _too_deep(record):
+    if nests and source.count("[") + source.count("{") > MAX_DEPTH and too_deep(record):
         return TOO_DEEP
     if _LONE_SURROGATE.search(source) and not is_unicode(json.dumps(record, ensure_ascii=False)):
         return "the record holds a lone surrogate, half of a character. Remove it."
     return None
 
 
-def _too_deep(record: dict[str, Any]) -> bool:
+def too_deep(record: dict[str, Any]) -> bool:
     level: list[Any] = [record]
     for _ in range(MAX_DEPTH):
         members = (each.values() if isinstance(each, dict) else each for each in level)

@@ -17,7 +17,7 @@ from feedline_server.data import formats
 from feedline_server.data.cache.entries import Cache
 from feedline_server.data.cache.manifest import BatchSchema
 from feedline_server.data.cache.shard_files import GROUP, IDS, LABEL, MASK, TARGET, ShardReader
-from feedline_server.data.datasets.records import answer_text
+from feedline_server.data.datasets.records import answer_text, record_text
 from feedline_server.data.executors.runner import explained
 from feedline_server.data.files.download import local_copy
 from feedline_server.data.files.resolve import PathResolver
@@ -70,7 +70,8 @@ def preview_source(
             spec, found.warnings = source.spec, list(source.warnings)
             files = [file for part in source.training.values() for file in part]
             held = [file for part in source.evaluation.values() for file in part]
-            found.files, found.bytes = len(files), sum(file.size for file in files)
+            found.files = sum(len(file.members) if file.index else 1 for file in files)
+            found.bytes = sum(file.size for file in files)
             for file in [*_ends(files), *_ends(held)]:
                 config = shard_config(batch_schema, spec, file)
                 with local_copy(file, cache.root, lambda _: None) as local:
@@ -121,7 +122,7 @@ def _sample(cache: Cache, batch_schema: BatchSchema, shard: str) -> tuple[str | 
         record: dict[str, Any] = batch.slice(0, 1).to_pylist()[0]
         record.pop(GROUP, None)
         if IDS not in record:
-            return _shorten(str(record)), None
+            return _shorten(record_text(record)), None
         labelled = _labelled(cache, batch_schema, record)
         text = decode(cache, batch_schema.tokenizer_key, record[IDS])
         return _shorten(text), labelled and _shorten(labelled)

@@ -4,7 +4,6 @@ A key covers the input and the settings, so the same key is proof of the same fi
 correction can make other samples of it than the job was given, and so those are counted first.
 """
 
-import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +17,9 @@ from feedline_server.data.cache.in_place import confirm
 from feedline_server.data.cache.manifest import BatchSchema, ManifestFile, SourceManifest
 from feedline_server.data.cache.token_files import touch_layout
 from feedline_server.data.executors.runner import Task, TaskRunner
+from feedline_server.data.files.media.groups import folder_of
 from feedline_server.data.files.resolve import PathResolver
+from feedline_server.data.files.urls import is_url
 from feedline_server.data.formats import InputFile
 from feedline_server.data.packing.build_samples import (
     LayoutConfig,
@@ -35,7 +36,6 @@ from feedline_server.data.progress import OnBytes
 from feedline_server.errors import DataError, file_changed_error
 from feedline_server.spec.source import SourceSpec
 
-_COMMIT = re.compile("@([^/]+)/")
 _AFRESH = "Swap the source for the same files, or make a new job."
 
 
@@ -124,12 +124,10 @@ class Rebuilder:
 
     def _find(self, lost: Sequence[ManifestFile]) -> list[InputFile]:
         spec, listed = self.source.spec, {}
-        if remote := [file for file in lost if "://" in file.path]:
-            if spec.hub:  # The branch may have moved.
-                spec = spec.model_copy(update={"revision": _COMMIT.findall(remote[0].path)[0]})
-            listed = {f.name: f for f in self.resolver.files(spec) + self.resolver.eval_files(spec)}
+        if unlisted := [file for file in lost if "://" in file.path or _is_group(file)]:
+            listed = self.resolver.relist(spec, max((f.path for f in unlisted), key=is_url))
         for file in lost:
-            if file not in remote and (
+            if file not in unlisted and (
                 found := self.resolver.local_file(Path(file.path), spec.format)
             ):
                 listed[file.path] = found
@@ -205,6 +203,10 @@ class Rebuilder:
 
         if made != pinned:
             self.cache.build(kind, pinned, write)
+
+
+def _is_group(file: ManifestFile) -> bool:
+    return bool(folder_of(file.path)) and not Path(file.path).is_file()
 
 
 def correction_warnings(cache: Cache, source: PinnedSource) -> list[str]:

@@ -78,4 +78,4 @@ def _sweep(cache: Cache) -> None:
 
 def _note(cache: Cache, file: InputFile) -> Path:
     listing = [fact for each in file.members for fact in (each.name, each.size, each.version)]
-    return cache.root / _FOLDER / cache_key(*listing)
+    return cache.root / _FOLDER / cache_key(*listing, *filter(None, [file.index]))

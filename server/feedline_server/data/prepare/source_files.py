@@ -34,6 +34,9 @@ class SourceFiles:
 
     @property
     def warnings(self) -> tuple[str, ...]:
+        return *(line for file in self.files for line in file.warnings), *self._mixed_formats()
+
+    def _mixed_formats(self) -> tuple[str, ...]:
         """A folder of mixed formats often holds the same data twice, or notes about it."""
         kinds: dict[str, dict[str, InputFile]] = defaultdict(dict)
         stems: dict[tuple[str, Path], InputFile] = {}

@@ -7,7 +7,7 @@ entry of the server's cache, and so is made, held and evicted as one.
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 
 from feedline_server.data.cache.entries import Cache, Meta, cache_key, size_of
@@ -23,6 +23,7 @@ from feedline_server.data.cache.manifest import (
 )
 from feedline_server.data.executors.runner import Task, about
 from feedline_server.data.files.download import local_copy
+from feedline_server.data.files.media.groups import folder_of
 from feedline_server.data.files.resolve import PathResolver
 from feedline_server.data.formats import InputFile
 from feedline_server.data.packing.build_samples import LayoutConfig, build_layout
@@ -41,7 +42,7 @@ from feedline_server.data.preprocess.build_shard import (
 from feedline_server.data.preprocess.columns import FOLDER_IS_COLUMN
 from feedline_server.data.preprocess.config import ShardConfig, shard_config
 from feedline_server.data.progress import OnBytes
-from feedline_server.errors import DataError
+from feedline_server.errors import DataError, file_changed_error
 from feedline_server.spec.source import SourceSpec
 
 _HELD_WINDOWS = 3
@@ -122,7 +123,13 @@ class Streamer:
         with about(name):
             spec = self._resolver.pin_lists(SourceSpec.model_validate(stream.spec))
             self._resolver.check_transform(spec.transform)
-            tasks = [self._task(name, spec, stream.files[number]) for number in numbers]
+            is_grouped = stream.files[0].format == "files"
+            groups = is_grouped and _groups(self._resolver, spec.model_dump_json(), stream.files)
+            wanted = [stream.files[number] for number in numbers]
+            files = [
+                groups[each.name] if groups else self._resolver.revisit(each) for each in wanted
+            ]
+            tasks = [self._task(name, spec, file) for file in files]
         found = {key: self._stream_cache.find(key) for key, _ in tasks}
         # More than once only if another replica evicts an entry before it is held.
         while missing := {key: task for key, task in tasks if found[key] is None}:
@@ -131,14 +138,13 @@ class Streamer:
                 found |= {key: self._stream_cache.find(key) for key in missing}
         return [shard for key, _ in tasks if (shard := found[key])]
 
-    def _task(self, name: str, spec: SourceSpec, listed: StreamedFile) -> tuple[str, Task[None]]:
-        file = self._resolver.revisit(listed)
+    def _task(self, name: str, spec: SourceSpec, file: InputFile) -> tuple[str, Task[None]]:
         config = shard_config(self._batch_schema, spec, file, self._fast_tokenizer)
         packing = packing_config(self._batch_schema.shaping, spec)
         # A file can be rewritten with its size and time kept, but not with this one.
         touched = None if file.is_remote else [f.path.stat().st_ctime_ns for f in file.members]
         key = cache_key(
-            listed.model_dump(),
+            _listed(file).model_dump(),
             touched,
             config.describe(),
             LayoutConfig((), Subset(), packing).key,
@@ -164,7 +170,23 @@ class Streamer:
 
 def _listed(file: InputFile) -> StreamedFile:
     facts = {name: getattr(file, name) for name in ("name", "format", "size", "version")}
-    return StreamedFile(**facts, companions=tuple(map(_listed, file.companions)))
+    companions = () if file.index else file.companions
+    return StreamedFile(**facts, companions=tuple(map(_listed, companions)))
+
+
+@lru_cache(maxsize=64)
+def _groups(
+    resolver: PathResolver, spec: str, listed: tuple[StreamedFile, ...]
+) -> dict[str, InputFile]:
+    """A job stores a group without its many files, so each replica lists those again, once."""
+    training = SourceSpec.model_validate_json(spec).model_copy(
+        update={"eval_path": None, "eval_split": None}
+    )
+    found = resolver.relist(training, listed[0].name)
+    for group in listed:
+        if group.name not in found or _listed(found[group.name]) != group:
+            raise file_changed_error(f"The folder {folder_of(group.name)}")
+    return found
 
 
 def _refuse_copies(shards: Sequence[HeldShard], evaluation: SourceManifest | None) -> None:

@@ -66,10 +66,13 @@ def hash_file(file: InputFile, on_bytes: OnBytes) -> FileHash:
 
     def on_read(size: int) -> None:
         nonlocal done
-        on_bytes(min(done := done + size, file.size))
+        before, done = done, done + size
+        if before >> 20 != done >> 20:  # A group has many small files, and a report takes a write.
+            on_bytes(min(done, file.size))
 
     paths = [member.path for member in file.members]
-    return FileHash(input_hash(paths, on_read, start_only=file.start_only), stamps)
+    content = input_hash(paths, on_read, start_only=file.start_only, index=file.index)
+    return FileHash(content, stamps)
 
 
 def manifest_file(

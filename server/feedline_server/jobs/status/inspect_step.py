@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from feedline_server.data import RowDataset
+from feedline_server.data.datasets.records import record_text
 from feedline_server.data.datasets.tokens import preview_of
 from feedline_server.errors import Conflict, NotFound
 from feedline_server.jobs.batches.blocks import Block
@@ -91,7 +92,7 @@ def _plain_rows(block: Block, page: range, *, full: bool) -> Iterator[_Described
         record = RecordPlace(file=file, row=row)
         if full:
             stored = data.take(np.array([sample]), block.split.batch_schema.fields).to_pylist()[0]
-            record.text = str(stored["text"] if list(stored) == ["text"] else stored)
+            record.text = record_text(stored["text"] if list(stored) == ["text"] else stored)
             record.labelled = []
         yield [record], data.preview(sample)
 

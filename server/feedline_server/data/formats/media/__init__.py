@@ -1,0 +1,1 @@
+"""Images, audio and video, as files of their own or in WebDataset tars. None is decoded."""
