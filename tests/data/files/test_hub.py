@@ -291,8 +291,7 @@ def test_each_refusal_has_its_own_message(stand_in, monkeypatch, token, keys, me
     ("files", "message"),
     [
         ({"odd.py": "raise SystemExit", "a.jsonl": ROW}, "made by a script, odd.py"),
-        ({"a.png": "", "metadata.jsonl": ROW}, "holds imagefolder data"),
-        ({"a.tar": ""}, "holds webdataset data"),
+        ({"a.pdf": "", "b.pdf": ""}, "holds pdffolder data"),
         ({"a.zip": "", "b.csv": ""}, "holds zip data"),
         ({"README.md": "# Empty"}, "has no data files"),
         ({"README.md": "---\nconfigs: [\n---\n"}, "describes its files wrongly"),

@@ -123,13 +123,7 @@ class Streamer:
         with about(name):
             spec = self._resolver.pin_lists(SourceSpec.model_validate(stream.spec))
             self._resolver.check_transform(spec.transform)
-            is_grouped = stream.files[0].format == "files"
-            groups = is_grouped and _groups(self._resolver, spec.model_dump_json(), stream.files)
-            wanted = [stream.files[number] for number in numbers]
-            files = [
-                groups[each.name] if groups else self._resolver.revisit(each) for each in wanted
-            ]
-            tasks = [self._task(name, spec, file) for file in files]
+            tasks = [self._task(name, spec, self._revisit(spec, stream, n)) for n in numbers]
         found = {key: self._stream_cache.find(key) for key, _ in tasks}
         # More than once only if another replica evicts an entry before it is held.
         while missing := {key: task for key, task in tasks if found[key] is None}:
@@ -137,6 +131,11 @@ class Streamer:
                 self._build(missing.values())
                 found |= {key: self._stream_cache.find(key) for key in missing}
         return [shard for key, _ in tasks if (shard := found[key])]
+
+    def _revisit(self, spec: SourceSpec, stream: StreamManifest, number: int) -> InputFile:
+        if (listed := stream.files[number]).format != "files":
+            return self._resolver.revisit(listed)
+        return _groups(self._resolver, spec.model_dump_json(), stream.files)[listed.name]
 
     def _task(self, name: str, spec: SourceSpec, file: InputFile) -> tuple[str, Task[None]]:
         config = shard_config(self._batch_schema, spec, file, self._fast_tokenizer)

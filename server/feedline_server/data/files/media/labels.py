@@ -7,9 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from feedline_server.errors import DataError
 
-_SPLIT = re.compile(
-    r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval)([-_]?(set|\d+))?", re.IGNORECASE
-)
+_SPLIT = re.compile(r"(?i)(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval)([-_]?(set|\d+))?")
 _OWN_LABELS = "If that is wrong, give the labels in a metadata.csv with a column `file_name`."
 
 
