@@ -53,11 +53,11 @@ SERVER_PARTS = {part: SHARED | below for part, below in LAYERS.items()} | {"orde
 
 SINGLE = {"errors", "frames", "outlook", "v1", "_checkpoint", "_checks", "_credentials"}
 WIRE = {"v1", "_wire", "_malloc", "_gather"}
-STACK = ["_batches", "_rpc", "_distributed", "loader", "integrations"]
+STACK = ["_batches", "_rpc", "_distributed", "loader", "_load", "integrations"]
 CLIENT_PARTS = {
     **dict.fromkeys((*SINGLE, *WIRE, "control"), SINGLE | WIRE),
     **{part: {*SINGLE, *WIRE, *STACK[:height]} for height, part in enumerate(STACK)},
-    "": {*SINGLE, "control", "loader"},
+    "": {*SINGLE, "control", "loader", "_load"},
 }
 MOST_MODULES = 15
 
@@ -148,8 +148,9 @@ def test_order_is_pure():
     ]
 
 
-def test_the_client_never_imports_the_server():
-    assert not [pair for pair in imports(CLIENT) if library(pair[1]) == "feedline_server"]
+def test_the_client_imports_the_server_only_to_load():
+    importers = {module for module, name in imports(CLIENT) if library(name) == "feedline_server"}
+    assert importers == {"feedline._load"}
 
 
 def test_importing_the_client_loads_no_framework():

@@ -2,9 +2,10 @@
 
 Start at `loader.py`: a Loader is the iterator that a training loop reads. It receives frames (a few
 steps of one rank's rows) through `_rpc`, and turns them into tensors through `_batches`.
-`control.py` creates and changes jobs over REST.
+`control.py` creates and changes jobs over REST, and `_load.py` gives a Loader a server of its own.
 """
 
+from feedline._load import load
 from feedline.control import Control
 from feedline.errors import (
     AccessError,
@@ -32,4 +33,5 @@ __all__ = [
     "Shape",
     "StaleError",
     "UnavailableError",
+    "load",
 ]

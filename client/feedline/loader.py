@@ -138,6 +138,9 @@ class Loader:
     @cached_property
     def _session(self) -> Session:
         # Not before it is needed: torch.distributed may start after the loader is made.
+        return self._new_session()
+
+    def _new_session(self) -> Session:
         _checks.check_not_in_a_worker()
         self._request.rank, self._request.world_size = find_rank(*self._given_rank)
         if self._group is None:
@@ -234,7 +237,8 @@ class Loader:
 
     def epoch(self) -> Iterator[Batch]:
         """Yield the batches up to the end of the current epoch."""
-        for batch in self:
+        Loader.__iter__(self)  # An evaluation starts over.
+        while (batch := next(self, None)) is not None:
             assert self._last is not None
             (frame, step, _), whole = self._last, not self._pending
             yield batch

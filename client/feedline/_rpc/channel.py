@@ -138,7 +138,7 @@ class FailoverChannel:
         self._replica = random.SystemRandom().randrange(len(self._addresses))
         self._failures = 0
         self._keepalive = _keepalive()
-        self._was_answered = self._lost_its_server = False
+        self._was_answered = self._lost_its_server = self._closed = False
         self._warned: set[str] = set()
 
     @contextmanager
@@ -166,7 +166,13 @@ class FailoverChannel:
         others = max(1, len(self._addresses) - 1)
         return self._open(current.replica + random.SystemRandom().randint(1, others))
 
+    def close(self) -> None:
+        """Refuse to connect from now on, where a wait for the server would be in vain."""
+        self._closed = True
+
     def _open(self, replica: int) -> Calls:
+        if self._closed:
+            raise InvalidError("This Loader is closed, and its server has ended. Make a new one.")
         channel = self._open_channel(self._address(replica), self._keepalive)
         return Calls(channel, self._headers, replica)
 

@@ -31,7 +31,7 @@ class Session:
         self._forks = _checks.forks
         self._calls_at = 0, 0
         """A step, and the changes made at it."""
-        self._fetched = self._ended = self._needs_labelled = False
+        self._fetched = self.ended = self._needs_labelled = False
         self._waited = 0.0
 
     @property
@@ -80,7 +80,7 @@ class Session:
         """Return the next step and its frame, or None at the job's end."""
         prefetcher = self._prefetcher
         if prefetcher is None or prefetcher.opened is None or self._forks != _checks.forks:
-            if self._ended:
+            if self.ended:
                 return None
             prefetcher = self._join()
         if frame := prefetcher.take():
@@ -93,7 +93,7 @@ class Session:
                 "move its end with a change of `steps`; to read it again, pass start_step or "
                 "rewind it."
             )
-        self._ended = True
+        self.ended = True
         return None
 
     def ensure_total(self, frame: Frame, step: int) -> None:
@@ -157,7 +157,7 @@ class Session:
             if not error_raised:  # Or moving is the very cure for the error that it has had.
                 raise
         self._set_position(position, calls)
-        self._fetched = self._ended = False
+        self._fetched = self.ended = False
 
     def change(self, change: str, *, partial: bool) -> dict[str, Any]:
         """Make a change that applies from the next step on."""
@@ -177,7 +177,7 @@ class Session:
             reply = self._channel.ask("Change", request, pb.ChangeReply, self._timeout)
         finally:
             prefetcher.refresh()  # Even without an answer, the change may have been made.
-        self._calls_at, self._ended = (prefetcher.step, request.call + 1), False
+        self._calls_at, self.ended = (prefetcher.step, request.call + 1), False
         answer: dict[str, Any] = json.loads(reply.answer)
         self._channel.warn(answer.get("warnings", ()))
         return answer
@@ -209,6 +209,11 @@ class Session:
             )
             reply = self._channel.ask("Leave", request, pb.LeaveReply, timeout or self._timeout)
             self._channel.warn(reply.warnings.sentences)
+
+    def disconnect(self) -> None:
+        """Stop reading without telling the server, as when the session is dropped."""
+        if self._prefetcher:
+            self._stop()
 
     def _set_position(self, position: pb.Position, calls: int) -> None:
         self._request.start.CopyFrom(position)

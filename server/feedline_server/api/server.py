@@ -7,14 +7,13 @@ import threading
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import grpc
 import uvicorn
 
 from feedline_server.api import rpc
-from feedline_server.api.app import make_app
 from feedline_server.api.auth import Tokens
 from feedline_server.api.health import Health
 from feedline_server.api.metrics import Metrics
@@ -29,6 +28,9 @@ from feedline_server.jobs.changes.background import PreparationLoop
 from feedline_server.jobs.serving.service import ReaderService
 from feedline_server.jobs.state.registry import Registry
 from feedline_server.spec.base import size_in_bytes
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
 
 _log = logging.getLogger(__name__)
 STORE_TIMEOUT = 15.0
@@ -108,8 +110,18 @@ async def serving(settings: Settings, jobs: Iterable[str] = ()) -> AsyncIterator
         stack.push_async_callback(feed.stop, None)
         stack.push_async_callback(service.store_progress)
 
+        @cache
+        def app() -> "FastAPI":
+            from feedline_server.api.app import make_app
+
+            hosts = [settings.host, *settings.allow_host]
+            return make_app(operations, metrics, tokens, hosts, loop)
+
+        async def answer(scope: Any, receive: Any, send: Any) -> None:
+            await app()(scope, receive, send)
+
         config = uvicorn.Config(
-            make_app(operations, metrics, tokens, [settings.host, *settings.allow_host], loop),
+            answer if settings.rest_on_demand else app(),
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
             log_config=None,

@@ -38,6 +38,8 @@ class Settings:
     allow_host: Sequence[str] = ()
     insecure: bool = False
     published_on: str | None = None
+    rest_on_demand: bool = False
+    """Whether to leave the half second that FastAPI takes to load to the first request."""
 
     def check_access(self, listening_on: str) -> None:
         """Refuse to be open to the network for want of a token."""

@@ -9,7 +9,6 @@ import os
 
 from feedline_server.errors import StoreError, StoreUnavailable
 from feedline_server.store.protocol import Store, StoredJob
-from feedline_server.store.redis import RedisStore
 from feedline_server.store.sqlite import SqliteStore
 
 __all__ = ["Store", "StoredJob", "open_store"]
@@ -22,7 +21,12 @@ def open_store(url_or_path: str | os.PathLike[str]) -> Store:
     the same, and its calls raise `StoreUnavailable` until it is back.
     """
     location = os.fspath(url_or_path)
-    store: Store = RedisStore(location) if "://" in location else SqliteStore(location)
+    if "://" in location:
+        from feedline_server.store.redis import RedisStore  # Slow to import, and not always needed.
+
+        store: Store = RedisStore(location)
+    else:
+        store = SqliteStore(location)
     try:
         store.ping()
     except StoreUnavailable:

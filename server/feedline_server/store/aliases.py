@@ -6,6 +6,7 @@ has a folder, named for its hash, and beside that a record of the aliases that i
 """
 
 import logging
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -43,6 +44,14 @@ def folders_of(store: Store, url_or_path: str, root: Path) -> list[Path]:
         except OSError as error:  # A cache may be read-only.
             _log.debug("Cannot record the store's aliases in %s: %s", root, error.strerror)
     return [root / name for name in (own, *sorted(record.same))]
+
+
+def remove_folder(url_or_path: str, root: Path) -> None:
+    """Remove what `root` holds under one name of a store."""
+    own = _hash(_location(url_or_path))
+    shutil.rmtree(root / own, ignore_errors=True)
+    with suppress(OSError):
+        (root / f"{own}{_SUFFIX}").unlink()
 
 
 def _read(root: Path, name: str) -> _Record:

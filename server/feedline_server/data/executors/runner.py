@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 _SLOT = 8
 _POLL_SECONDS = 0.2
+_FEW_BYTES = 64 << 20
+"""So many bytes are hashed in a small part of the time that a worker takes to start."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,18 @@ class TaskRunner:
             return self._drive(
                 tasks, Path(progress_file.name), _StageProgress(stage, tasks, self.progress)
             )
+
+    def hash(self, tasks: Sequence[Task[T]]) -> list[T]:
+        """Run tasks that only hash files. A small job whose data is cached so needs no worker."""
+        if sum(task.size for task in tasks) > _FEW_BYTES:
+            return self.run("hashing", tasks)
+        results, stage_progress = [], _StageProgress("hashing", tasks, self.progress)
+        for slot, task in enumerate(tasks):
+            self.workers.check_open()
+            with about(task.source), explained(task.subject):
+                results.append(task.work(lambda _: None))
+            stage_progress.advance(slot, task.size)
+        return results
 
     def _drive(
         self, tasks: Sequence[Task[T]], progress_file: Path, stage_progress: "_StageProgress"

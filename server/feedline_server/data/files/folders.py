@@ -86,7 +86,8 @@ class LocalListing:
         raise Forbidden(
             f"{subject or path} is outside the server's data roots "
             f"({', '.join(map(str, self.roots))}). "
-            "Move it under one, or start the server with another --data-root."
+            "Move it under one, or start the server with another --data-root "
+            "(in Python, `data_roots`)."
         )
 
     def file(self, path: Path, given_format: str | None) -> InputFile:

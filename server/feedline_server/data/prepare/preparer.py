@@ -278,7 +278,7 @@ class Preparer:
                 ]
         local = [(name, file) for name, file, _ in inputs if not file.is_remote]
         hashing = [Task(name, f.name, f.size, partial(hash_file, f)) for name, f in local]
-        contents = dict(zip(local, runner.run("hashing", hashing), strict=True))
+        contents = dict(zip(local, runner.hash(hashing), strict=True))
 
         def download() -> dict[tuple[str, InputFile], FileHash]:
             self._build(runner, "downloading", remote.missing(self._cache, inputs))

@@ -236,7 +236,7 @@ def find_damage(runner: TaskRunner, kind: Kind, sources: Mapping[Any, str]) -> b
         for key, size in sizes.items()
         if size
     ]
-    return any(runner.run("hashing", tasks))
+    return any(runner.hash(tasks))
 
 
 def _verify(cache: Cache, kind: Kind, key: str, on_bytes: OnBytes) -> str | None:

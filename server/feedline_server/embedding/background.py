@@ -1,9 +1,8 @@
-"""A server inside the program that trains: for notebooks and scripts on one machine."""
+"""Running a server in a thread of the program that trains."""
 
 import asyncio
 import json
 import os
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -15,8 +14,9 @@ from feedline import FeedlineError
 from feedline._wire import to_json
 from feedline_server.api.server import Server, serving
 from feedline_server.api.settings import Settings
+from feedline_server.embedding.temporary import STORE, temporary_folder
 from feedline_server.errors import ServerError
-from feedline_server.jobs.admin.startup import launch
+from feedline_server.jobs.admin.startup import Watcher, launch
 from feedline_server.spec.base import parse
 from feedline_server.spec.job import JobSpec
 from feedline_server.spec.jobfile import read_job
@@ -41,7 +41,7 @@ def embedded(
     options = {"grpc_port": 0, "http_port": 0} | options
     with ExitStack() as stack:
         if store is None:
-            store = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "state.db"
+            store = stack.enter_context(temporary_folder(Path(cache))) / STORE
         settings = Settings(
             store=os.fspath(store),
             cache=Path(cache).absolute(),
@@ -49,26 +49,32 @@ def embedded(
             **options,
         )
         try:
-            server = stack.enter_context(_in_a_thread(settings, [*map(_read, jobs)]))
+            server = stack.enter_context(in_a_thread(settings, [*map(read_spec, jobs)]))
         except ServerError as error:
             raise FeedlineError(str(error)) from None
         yield server
 
 
-def _read(job: PathLike | Mapping[str, Any]) -> tuple[JobSpec, Path]:
+def read_spec(job: PathLike | Mapping[str, Any]) -> tuple[JobSpec, Path]:
+    """Return a job's spec, and the folder where its relative paths start."""
     if isinstance(job, Mapping):
         return parse(JobSpec, json.loads(to_json(job))), Path.cwd()
     return read_job(Path(job)), Path(job).parent
 
 
 @contextmanager
-def _in_a_thread(settings: Settings, specs: Sequence[tuple[JobSpec, Path]]) -> Iterator[Server]:
+def in_a_thread(
+    settings: Settings, specs: Sequence[tuple[JobSpec, Path]], watch: Watcher = lambda _: None
+) -> Iterator[Server]:
+    """Serve while the block runs, which starts once the jobs are prepared."""
     started: Future[Server] = Future()
     stopped: Future[None] = Future()
 
     async def serve() -> None:
         async with serving(settings, [spec.name for spec, _ in specs]) as server:
-            launching: asyncio.Future[Any] = asyncio.create_task(launch(server.operations, specs))
+            launching: asyncio.Future[Any] = asyncio.create_task(
+                launch(server.operations, specs, watch)
+            )
             stopping = asyncio.wrap_future(stopped)
             await asyncio.wait([launching, stopping], return_when=asyncio.FIRST_COMPLETED)
             if launching.done():
