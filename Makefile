@@ -92,10 +92,11 @@ proto: .venv-proto/.installed
 # A peer that does not install is reported as missing. LitData's own list asks for torchvision.
 .venv-bench/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet --editable . httpx matplotlib psutil pytest torch==2.13.0
+	.venv-bench/bin/pip install --quiet --editable . httpx matplotlib pillow psutil pytest torch==2.13.0
 	-.venv-bench/bin/pip install --quiet datasets
 	-.venv-bench/bin/pip install --quiet grain
 	-.venv-bench/bin/pip install --quiet zephon
+	-.venv-bench/bin/pip install --quiet spdl
 	-.venv-bench/bin/pip install --quiet mfusepy
 	-.venv-bench/bin/pip install --quiet boto3 lightning-utilities obstore requests tifffile tqdm
 	-.venv-bench/bin/pip install --quiet --no-deps litdata

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.prepare import prepare
-from benchmarks.throughput import balance, chart, cold, rates, trainers, watched
+from benchmarks.throughput import balance, chart, cold, images, rates, trainers, watched
 from benchmarks.throughput.report import Report
 from benchmarks.throughput.workloads import Workloads
 from tests.support.redis_server import RedisServer
@@ -17,6 +17,7 @@ SECTIONS = {
         prepare,
         *(rates.tokens, rates.rows, rates.blobs, rates.scale),
         balance.balance,
+        images.images,
         cold.cold,
         *(trainers.paced, trainers.crowd, trainers.footprint, watched.watched),
     )

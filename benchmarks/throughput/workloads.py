@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image
 
 from tests.support import wait_until
 from tests.support.service import Service
@@ -82,6 +83,21 @@ class Workloads:
         """3,000 rows of 100 KB of binary."""
         chance = np.random.default_rng(0)
         return self._tables("b", 3000, lambda rows: [chance.bytes(BLOB_BYTES) for _ in range(rows)])
+
+    @cached_property
+    def photos(self) -> list[Path]:
+        """Folders of 1,000 JPEGs in all, as large as ImageNet's: 500 by 375, and about 100 KB."""
+        chance = np.random.default_rng(0)
+        grain = chance.integers(-23, 24, (375, 500, 3))
+        folders = [self.folder / f"p{number}" for number in range(len(SHARES))]
+        for folder, share in zip(folders, SHARES, strict=True):
+            folder.mkdir()
+            for number in range(max(1, int(1000 * share * self.scale))):
+                colours = Image.fromarray(chance.integers(20, 236, (24, 32, 3), np.uint8))
+                pixels = np.asarray(colours.resize((500, 375))) + np.roll(grain, number, 1)
+                image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+                image.save(folder / f"{number}.jpg", quality=92)
+        return folders
 
     def token_files(self, name: str, sizes: list[float]) -> list[Path]:
         """Write a file of random ids for each size."""
