@@ -46,7 +46,7 @@ def test_any_user_runs_it_with_a_read_only_root_and_stops_it_in_mid_preparation(
     with (stack.data / "large.jsonl").open("w") as file:
         file.writelines(text for _ in range(200))
     stack.feedline("add sample large large.jsonl weight=1 --no-wait")
-    wait_until(lambda: "loky" in docker("top", server), "a worker")
+    wait_until(lambda: "executors.worker" in docker("top", server), "a worker")
     assert "preparing" in json.dumps(stack.feedline("history sample"))
     docker("stop", "--time=5", server, stack.container("redis"))
     assert [inspect(each)["State"]["ExitCode"] for each in (server, stack.container("redis"))] == [

@@ -19,16 +19,15 @@ ROWS = [{"id": n} for n in range(8)]
 START = f"import feedline, os\nrows = {ROWS}\n"
 
 
+def processes():
+    """The others that work in the test's folder, after time to notice that their parent is dead."""
+    here = [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(Path.cwd())]
+    return psutil.wait_procs([p for p in here if p.pid != os.getpid()], timeout=10)[1]
+
+
 def leftovers(tmp_path):
-    """Processes that work in the test's folder, temporary files, and mirrors in the cache."""
-    processes = [
-        process.info["cmdline"]
-        for process in psutil.process_iter(["cwd", "cmdline"])
-        if process.info["cwd"] == str(Path.cwd()) and process != psutil.Process()
-        if not psutil.wait_procs([process], timeout=5 * (process.ppid() != os.getpid()))[0]
-        if "resource_tracker" not in str(process.info["cmdline"]) or process.ppid() != os.getpid()
-    ]
-    return [*processes, *tmp_path.glob("tmp/feedline-*/*"), *Path().glob(".feedline/cache/jobs/*")]
+    files = *tmp_path.glob("tmp/feedline-*/*"), *Path().glob(".feedline/cache/jobs/*")
+    return [*processes(), *files]
 
 
 def script(text, *launcher):

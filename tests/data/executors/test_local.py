@@ -55,18 +55,18 @@ def test_only_a_worker_that_is_killed_may_have_lacked_memory(workers, call, how)
     assert workers.submit(*call).exception().how.startswith(how)
 
 
-def test_a_worker_that_cannot_enter_the_working_directory_says_so(tmp_path):
+def test_a_worker_starts_in_a_working_directory_that_it_may_not_enter(tmp_path):
     program = """
 import os
 from feedline_server.data.executors.local import LocalExecutor
 os.chmod(".", 0)
-print(LocalExecutor(1).submit(abs, -3).exception().how)
+print(LocalExecutor(1).submit(abs, -3).result())
 """
     no_privileges = [] if os.getuid() else [require("setpriv"), "--bounding-set=-all"]
     command = [*no_privileges, sys.executable, "-c", program]
     said = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()[-1]
     tmp_path.chmod(0o700)
-    assert f"user id {os.getuid()} may not enter the working directory {tmp_path}" in said
+    assert said == "3"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

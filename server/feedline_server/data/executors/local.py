@@ -71,7 +71,7 @@ class LocalExecutor(TaskExecutor):
         self._running: Counter[threading.Thread] = Counter()
         self._busy: set[Worker] = set()
         self._idle: dict[Worker, threading.Timer] = {}
-        atexit.register(self.shutdown)  # Or multiprocessing would wait for the idle workers.
+        atexit.register(self.shutdown)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         return self._enqueue(_Task(partial(fn, *args, **kwargs), torch=True))

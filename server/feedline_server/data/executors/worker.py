@@ -4,6 +4,7 @@ import gc
 import os
 import pickle
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -16,7 +17,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from loky.backend import get_context
 
 ENVIRONMENT = {
     "TOKENIZERS_PARALLELISM": "true",
@@ -30,6 +30,7 @@ _GC_THRESHOLD = 100_000
 """Imports and parsing make many objects and few cycles, so frequent collections only cost time."""
 _KILLED = "killed, or out of memory. Try again; finished files are kept."
 _EXIT_SECONDS = 2.0
+_PROGRAM = "import sys; sys.path[:] = {path!r}; from {module} import _serve; _serve{arguments!r}"
 
 
 class WorkersDied(BrokenExecutor):
@@ -43,8 +44,9 @@ class WorkersDied(BrokenExecutor):
 class Worker:
     """A process that runs one call at a time, and ends with its parent.
 
-    loky starts it, so it does not import the user's script, which then needs no main guard. It
-    shares only a pipe with its parent: when either is killed, no lock or semaphore is left behind.
+    It is a new interpreter. With multiprocessing it would import the user's script, which would
+    then need a main guard, and a resource tracker would outlive it. It shares only a pipe with its
+    parent: when either is killed, no lock or semaphore is left behind.
     """
 
     def __init__(self, *, torch: bool) -> None:
@@ -52,15 +54,19 @@ class Worker:
         """Whether it may import PyTorch."""
         self._pipe, theirs = Pipe()
         with theirs:
-            self._process = get_context("loky").Process(
-                target=_serve, args=(theirs, os.getpid(), torch), env=ENVIRONMENT
+            path, arguments = [*map(str, sys.path)], (theirs.fileno(), os.getpid(), torch)
+            program = _PROGRAM.format(path=path, module=__name__, arguments=arguments)
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", program],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | ENVIRONMENT,
             )
-            self._process.start()
 
     @property
     def is_alive(self) -> bool:
         """Whether it is still there. The kernel may kill even an idle one."""
-        return bool(self._process.is_alive())
+        return self._process.poll() is None
 
     def run(self, call: Callable[[], Any]) -> Any:
         """Return what the call returns in the process, or raise what it raises."""
@@ -71,8 +77,9 @@ class Worker:
                     raise EOFError
             result, error = self._pipe.recv()
         except (EOFError, OSError):
-            self._process.join(_EXIT_SECONDS)  # Or we would see our own signal as the cause.
-            how = _how_it_ended(self._process.exitcode)
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_EXIT_SECONDS)  # Or we would see our own signal as the cause.
+            how = _how_it_ended(self._process.returncode)
             self.close()
             raise WorkersDied("a worker process", how) from None
         if error is not None:
@@ -87,7 +94,7 @@ class Worker:
                 for each in (*process.children(recursive=True), process):
                     with suppress(psutil.NoSuchProcess):
                         each.kill()
-        self._process.join()
+        self._process.wait()
 
     def close(self) -> None:
         """Kill it, on the thread that uses it."""
@@ -99,11 +106,6 @@ def _how_it_ended(code: int | None) -> str:
     """Linux ends a process with SIGKILL for want of memory, and in no other way."""
     if code is None or code == -signal.SIGKILL:
         return _KILLED
-    if not os.access(folder := Path.cwd(), os.X_OK):  # loky's process first changes to it.
-        return (
-            f"it cannot start, since user id {os.getuid()} may not enter the working directory "
-            f"{folder}. Run Feedline in another, or in a group that may (`group_add` in Compose)."
-        )
     ending = f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
     return f"it ended with {ending}. What it last wrote, if anything, is in the log."
 
@@ -126,7 +128,8 @@ def _cgroup_limits(root: Path) -> Iterator[int]:
                     yield int((mount / folder / files[controller]).read_text())
 
 
-def _serve(pipe: Connection, parent: int, torch: bool) -> None:
+def _serve(descriptor: int, parent: int, torch: bool) -> None:
+    pipe = Connection(descriptor)
     # A signal to the whole group is for the parent, which would take our death for a failure.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
