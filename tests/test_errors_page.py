@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from feedline import Control, FeedlineError, Loader
+from feedline import Control, FeedlineError, Loader, load
 from feedline_server import embedded
 from feedline_server.api.settings import Settings
 from feedline_server.cli import main
@@ -126,6 +126,14 @@ def test_job_files(scene):
     scene.cannot_submit({"path": "web.dat"})
     scene.cannot_submit({"path": "web.jsonl", "transform": "clean:strip"})
     scene.check("Job files")
+
+
+def test_data_in_memory(scene):
+    scene.raises(
+        load, {"text": ["Hello", "Goodbye"], "label": [0, 1]}, batch_size=2, format="numpy"
+    )
+    scene.raises(load, [{"label": 0}, {"label": "cat"}], batch_size=2, format="numpy")
+    scene.check("Data in memory")
 
 
 def test_preparation(scene):
