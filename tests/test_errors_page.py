@@ -129,9 +129,7 @@ def test_job_files(scene):
 
 
 def test_data_in_memory(scene):
-    scene.raises(
-        load, {"text": ["Hello", "Goodbye"], "label": [0, 1]}, batch_size=2, format="numpy"
-    )
+    scene.raises(load, {"text": ["Hello", "Goodbye"]}, batch_size=2, format="numpy")
     scene.raises(load, [{"label": 0}, {"label": "cat"}], batch_size=2, format="numpy")
     scene.check("Data in memory")
 
