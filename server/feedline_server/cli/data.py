@@ -123,6 +123,7 @@ def _show_findings(findings: list[Json]) -> None:
         display.say(f"{found['source']}: {found['files']:,} file(s), {decimal(found['bytes'])}")
         details = {
             "columns": ", ".join(f"{name} ({kind})" for name, kind in found["columns"].items()),
+            "classes": ", ".join(found["classes"]),
             "sample": found["sample"],
             "labelled": found["labelled"],
             "skipped": _counts(found["skipped"]),

@@ -101,6 +101,8 @@ class SourceManifest(_Stored):
     """The highest id in its files, or in the first window of a streamed source. None if unknown."""
     skipped: dict[str, int] = {}
     warnings: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    """In the format `files`, the labels of its spec. Of the parts of one, the first has them."""
     files: tuple[ManifestFile, ...]
     layout: Key | None = None
     """The entry that holds its samples; None if they are simply all the records of its files."""

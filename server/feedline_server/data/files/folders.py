@@ -7,16 +7,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
+from math import prod
 from pathlib import Path
 
-from feedline_server.data.formats import InputFile, format_of, hf_disk, refuse_pointer
+from feedline_server.data.formats import InputFile, format_of, hf_disk, is_media, refuse_pointer
 from feedline_server.errors import DataError, Forbidden
 
+MAX_RANGE = 100_000
+_RANGE = re.compile(r"\{(\d{1,12})\.\.(\d{1,12})\}")
 _CLIMBING = re.compile(r"^[^*?[]*[*?[].*/\.\.(/|$)", re.DOTALL)
 _SUM = r"(md5|sha\d*|b2|check)[-_]?sums?"
 _NOT_DATA = re.compile(
     r"\..*|_[^.]*|(readme|licen[cs]e)(\.(md|rst|txt))?|thumbs\.db|desktop\.ini|citation\.(cff|bib)"
     rf"|(.*[-_.])?{_SUM}(\.(txt|asc|sig|gpg))?|.*\.(md5|sha\d+|crc|sfv)"
+    r"|ehthumbs\.db|icon\r|.*:zone\.identifier"
     r"|((tag)?manifest-)?(md5|sha\d+)\.txt"
     r"|(dataset[-_](infos?|dict|metadata)|datapackage|croissant)\.json",
     re.IGNORECASE,
@@ -30,7 +35,7 @@ _MAYBE_NOT_DATA = re.compile(
 def is_data(name: str, *, folder: bool = False) -> bool:
     """Hidden names are not, nor markers, checksum lists and what a dataset says about itself."""
     if folder:
-        return not name.startswith(".") and name != "lost+found"
+        return not name.startswith(".") and name not in ("lost+found", "@eaDir")
     return not _NOT_DATA.fullmatch(name)
 
 
@@ -39,6 +44,20 @@ def without_leftovers(files: list[InputFile]) -> list[InputFile]:
     sure = [file for file in files if not _MAYBE_NOT_DATA.fullmatch(Path(file.name).name)]
     among_json = any(file.name.lower().endswith(".json") for file in sure)
     return sure if sure and not among_json else files
+
+
+def spelled_out(pattern: str, subject: str) -> list[str]:
+    """The names for which ranges stand. Numbers are as wide as the first is written."""
+    segments = _RANGE.split(pattern)
+    ends = list(zip(segments[1::3], segments[2::3], strict=True))
+    spans = [range(int(first), int(last) + 1) for first, last in ends]
+    if not 0 < prod(map(len, spans)) <= MAX_RANGE:
+        raise DataError(f"The ranges of {subject} must rise, and name at most {MAX_RANGE:,} files.")
+    numbers = [[str(n).zfill(len(e[0])) for n in span] for e, span in zip(ends, spans, strict=True)]
+    return [
+        "".join(text + number for text, number in zip(segments[::3], (*chosen, ""), strict=True))
+        for chosen in product(*numbers)
+    ]
 
 
 @contextmanager
@@ -91,14 +110,18 @@ class LocalListing:
         )
 
     def file(self, path: Path, given_format: str | None) -> InputFile:
-        real = self.confine(path)
+        return self._described(path, self.confine(path), given_format)
+
+    def _described(self, path: Path, real: Path, given_format: str | None) -> InputFile:
         if not real.is_file():
             refuse_dangling(path)
             raise DataError(f"{path} is not a regular file. Correct `path`.")
         if not os.access(real, os.R_OK):
             path.open("rb").close()  # raises with the cause
         status = real.stat()
-        file = InputFile(str(path), real, "", status.st_size, str(status.st_mtime_ns))
+        file = InputFile(str(path), real, "files", status.st_size, str(status.st_mtime_ns))
+        if is_media(path.name) and not given_format:  # They are many, and their reader looks.
+            return file
         refuse_pointer(file)
         return replace(file, format=given_format or format_of(path))
 
@@ -127,22 +150,32 @@ class LocalListing:
     def files(self, pattern: str, split: str | None, given_format: str | None) -> list[InputFile]:
         matches = self.matches(pattern)
         if found := [file for match in matches for file in self._walk(match, split, frozenset())]:
-            return [self.file(path, given_format) for path in found]
+            return [self._described(path, real, given_format) for path, real in found]
+        if _RANGE.search(pattern):
+            patterns = spelled_out(pattern, pattern)
+            return [file for each in patterns for file in self.files(each, split, given_format)]
         raise DataError(f"{self.absolute(pattern)} matches no data file. Correct `path`.")
 
-    def _walk(self, path: Path, split: str | None, above: frozenset[Path]) -> Iterator[Path]:
+    def _walk(
+        self, path: Path, split: str | None, above: frozenset[Path]
+    ) -> Iterator[tuple[Path, Path]]:
+        """Yield each file's path, and the same with its links resolved."""
         real = self.confine(path)
         if hf_disk.is_saved(path):
-            yield from hf_disk.data_files(path, split, self.confine)
+            yield from ((f, self.confine(f)) for f in hf_disk.data_files(path, split, self.confine))
         elif split is not None:
             raise DataError(
                 f"`split` picks from a saved DatasetDict, and {path} is not one. Remove `split`."
             )
         elif not path.is_dir():
-            yield path
+            yield path, real
         elif real not in above:
-            for member in _data_among(list(path.iterdir())):
-                yield from self._walk(member, split, above | {real})
+            for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
+                if entry.is_file(follow_symlinks=False):
+                    if is_data(entry.name):
+                        yield path / entry.name, real / entry.name
+                elif is_data(entry.name, folder=(member := path / entry.name).is_dir()):
+                    yield from self._walk(member, split, above | {real})
 
 
 def _data_among(paths: list[Path]) -> list[Path]:

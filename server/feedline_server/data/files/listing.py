@@ -5,23 +5,20 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
-from math import prod
 from pathlib import Path
 
 from fsspec.utils import glob_translate
 
 from feedline_server.data.files.backend import Missing, ObjectInfo
 from feedline_server.data.files.backends import backend_for, lister_for
-from feedline_server.data.files.folders import is_data
+from feedline_server.data.files.folders import is_data, spelled_out
 from feedline_server.data.files.retry import PATIENCE, retrying
 from feedline_server.data.files.urls import Roots, Url, confine
 from feedline_server.data.formats import InputFile, format_of
 from feedline_server.errors import DataError
 
-MAX_RANGE = 100_000
-_RANGE = re.compile(r"\{(\d{1,12})\.\.(\d{1,12})\}")
 _WILDCARD = re.compile(r"[*?[]")
+_RANGE_IN_NAME = re.compile(r"\{\d+\.\.\d+\}.*\.\w+$")
 _AT_ONCE = 16
 _GLANCE_SECONDS = 5.0
 
@@ -58,7 +55,11 @@ class Listing:
                 f"{url} names no single file, and a web server cannot be listed. Give a list of "
                 "files, or a range such as shard-{000..127}.jsonl."
             )
-        keys = _spelled_out(url)
+        return self._each(url)
+
+    def _each(self, url: Url) -> list[ObjectInfo]:
+        """The files that a URL's ranges stand for. Every one must exist."""
+        keys = spelled_out(url.key, str(url))
         keys = list(dict.fromkeys([keys[0], keys[-1]])) if self.partial_listing else keys
         urls = [confine(str(replace(url, key=key)), self.roots) for key in keys]
         with ThreadPoolExecutor(_AT_ONCE) as threads:
@@ -73,6 +74,8 @@ class Listing:
             if url.key.rpartition("/")[2]:
                 with suppress(Missing):
                     return [self._stat(url)]
+                if _RANGE_IN_NAME.search(url.key):
+                    return self._each(url)
             start, glob = url.key and url.key.removesuffix("/") + "/", None
         listed, is_whole = self._list(replace(url, key=start))
         found = [e for e in listed if _is_wanted(e.key, start.count("/"), glob, url.key)]
@@ -119,17 +122,3 @@ def _refuse_saved(url: Url, found: list[ObjectInfo], listed: list[ObjectInfo]) -
             f"{url} holds a folder written by `save_to_disk`. Name its data with a glob, such "
             "as train/data-*.arrow."
         )
-
-
-def _spelled_out(url: Url) -> list[str]:
-    """The keys for which ranges stand. Numbers are as wide as the first is written."""
-    segments = _RANGE.split(url.key)
-    ends = list(zip(segments[1::3], segments[2::3], strict=True))
-    spans = [range(int(first), int(last) + 1) for first, last in ends]
-    if not 0 < prod(map(len, spans)) <= MAX_RANGE:
-        raise DataError(f"The ranges of {url} must rise, and name at most {MAX_RANGE:,} files.")
-    numbers = [[str(n).zfill(len(e[0])) for n in span] for e, span in zip(ends, spans, strict=True)]
-    return [
-        "".join(text + number for text, number in zip(segments[::3], (*chosen, ""), strict=True))
-        for chosen in product(*numbers)
-    ]

@@ -46,6 +46,8 @@ class InputFile:
     """Of a group, as JSON: its files' sizes and columns, and how many were left out as bad."""
     warnings: tuple[str, ...] = field(default=(), compare=False)
     """What its listing gave cause for."""
+    classes: tuple[str, ...] = field(default=(), compare=False)
+    """The names that `label` has in all the groups of its listing."""
 
     @property
     def is_remote(self) -> bool:

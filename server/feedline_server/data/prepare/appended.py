@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from feedline_server.data.cache.manifest import ManifestFile, SourceManifest
+from feedline_server.data.files.media.groups import folder_of
 from feedline_server.data.formats import InputFile
 from feedline_server.data.prepare.source_files import SourceFiles
 from feedline_server.data.preprocess.build_shard import hash_file
@@ -71,6 +72,7 @@ def prepare_unknown(
     A remote file's content shows only once it is prepared, so copies are left out afterwards. The
     second pass finds every shard in the cache.
     """
+    _refuse_regrouped(found.files, known)
     found = _without(found, known.by_path.keys())
     manifests = prepare(found) if found.training else {}
     copies = [f.path for each in manifests.values() for f in each.files if known.has_content(f)]
@@ -78,6 +80,20 @@ def prepare_unknown(
         found = _without(found, copies)
         manifests = prepare(found) if found.training else {}
     return {name: _for_training(manifest) for name, manifest in manifests.items()}
+
+
+def _refuse_regrouped(files: Iterable[InputFile], known: KnownFiles) -> None:
+    """A job does not store the files of a group, so it cannot tell which in a folder are new."""
+    old = set(filter(None, map(folder_of, known.by_path)))
+    for group in (file for file in files if file.index):
+        is_known = group.name in known.by_path and not any(known.changed([group]))
+        new = str(folder_of(group.name))
+        shared = [folder for folder in old if folder.startswith(new) or new.startswith(folder)]
+        if shared and not is_known:
+            raise DataError(
+                f"the source has files from {min(shared)}, and cannot tell which of those in {new} "
+                "are new. Put the new ones into a folder of their own, outside it, and append that."
+            )
 
 
 def _without(found: SourceFiles, paths: Iterable[str]) -> SourceFiles:

@@ -44,6 +44,7 @@ class SourcePreview(BaseModel):
     bytes: int = 0
     columns: dict[str, str] = {}
     """Those of the first file, with their types, whether or not they are used."""
+    classes: list[str] = []
     sample: str | None = None
     labelled: str | None = None
     """The parts of the sample that are trained on, or its target or label. None if all is."""
@@ -71,6 +72,7 @@ def preview_source(
             files = [file for part in source.training.values() for file in part]
             held = [file for part in source.evaluation.values() for file in part]
             found.files = sum(len(file.members) if file.index else 1 for file in files)
+            found.classes = list(source.classes)
             found.bytes = sum(file.size for file in files)
             for file in [*_ends(files), *_ends(held)]:
                 config = shard_config(batch_schema, spec, file)

@@ -33,6 +33,10 @@ class SourceFiles:
         return list(dict.fromkeys(file for files in parts for file in files))
 
     @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(sorted({name for file in self.files for name in file.classes}))
+
+    @property
     def warnings(self) -> tuple[str, ...]:
         return *(line for file in self.files for line in file.warnings), *self._mixed_formats()
 
@@ -69,7 +73,7 @@ def reviewed(
                 raise DataError(f"source {name!r}: {copy}. {EVALUATE_ELSEWHERE}")
             if copy := _copy_among(cache, made.values(), manifests.values()):
                 lines.append(f"In two sources, {copy}. {EVALUATE_ELSEWHERE}")
-        warned[own] = first.model_copy(update={"warnings": tuple(lines)})
+        warned[own] = first.model_copy(update={"warnings": tuple(lines), "classes": source.classes})
     return warned
 
 

@@ -7,6 +7,7 @@ entry of the server's cache, and so is made, held and evicted as one.
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 
@@ -135,7 +136,9 @@ class Streamer:
     def _revisit(self, spec: SourceSpec, stream: StreamManifest, number: int) -> InputFile:
         if (listed := stream.files[number]).format != "files":
             return self._resolver.revisit(listed)
-        return _groups(self._resolver, spec.model_dump_json(), stream.files)[listed.name]
+        group = _groups(self._resolver, spec.model_dump_json(), stream.files)[listed.name]
+        files = (self._resolver.revisit(_listed(file)) for file in group.members)
+        return replace(group, companions=tuple(files))
 
     def _task(self, name: str, spec: SourceSpec, file: InputFile) -> tuple[str, Task[None]]:
         config = shard_config(self._batch_schema, spec, file, self._fast_tokenizer)

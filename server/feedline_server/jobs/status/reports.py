@@ -68,6 +68,8 @@ class JobStatus(BaseModel):
     steps_per_epoch: int | None = None
     steps: int | None = None
     sources: dict[str, SourceStatus] = {}
+    classes: list[str] = []
+    """The labels of the media files that it was made with, sorted. No change alters them."""
     run: RunStatus | None = None
     preparing: dict[str, Preparing] = {}
     warnings: list[str] = []
@@ -129,6 +131,7 @@ def status(snapshot: JobSnapshot, readers: Collection[RankStats] = ()) -> JobSta
     if journal.prepared is None:
         return report
     plan = snapshot.plan
+    report.classes = sorted({c for m in journal.prepared.members.values() for c in m.pin.classes})
     advice = ""
     try:
         _add_position(report, plan)

@@ -8,7 +8,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from feedline_server.util.hashing import json_hash
 
 GROUP_FILES, GROUP_BYTES = 1024, 128 << 20
 """What a group holds on average, if the other does not end it first. Stored jobs rest on both."""
+MAX_CLASSES = 25_000
 _GROUP_NAME = re.compile(r"(.*/)group-\d{5,}", re.DOTALL)
 
 
@@ -55,7 +56,16 @@ def grouped(
     records = sorted(found.records(files), key=_mixed if spec.streaming else _by_path)
     if not records:
         raise DataError(f"{found.root} has no usable file. Correct `path`, or its metadata.")
-    return [found.group(number, run) for number, run in enumerate(_runs(records))]
+    runs = enumerate(_runs(records))
+    first, *others = (_group(found.root, n, run, 0 if n else found.bad) for n, run in runs)
+    classes = _classes(records)
+    warnings = *found.warnings, *labels.spelling_warnings(classes)
+    return [replace(first, warnings=warnings, classes=classes), *others]
+
+
+def _classes(records: Iterable[_Record]) -> tuple[str, ...]:
+    names = {label for each in records if isinstance(label := each.columns.get("label"), str)}
+    return tuple(sorted(names - {""})) if len(names) <= MAX_CLASSES else ()
 
 
 def _check(files: Sequence[InputFile], spec: SourceSpec) -> None:
@@ -134,7 +144,7 @@ class _Folder:
                 else:
                     self._reject(
                         f"{place}: `path` has no file {columns[metadata.FILE_NAME]!r}. Correct "
-                        "the name, in which case counts, or remove the row."
+                        "the name, with its capitals and its suffix, or remove the row."
                     )
         described = {file.name for file, _ in found}
         for file in media:
@@ -147,22 +157,14 @@ class _Folder:
             raise DataError(f"{cause} Or set `on_bad_record: skip`.")
         self.bad += 1
 
-    def group(self, number: int, records: Sequence[_Record]) -> InputFile:
-        """The first group carries what concerns them all."""
-        files, columns = zip(*records, strict=True)
-        sizes, name = [file.size for file in files], f"{self.root}/group-{number:05}"
-        index = json.dumps({"records": columns, "sizes": sizes, "bad": 0 if number else self.bad})
-        versions = [file.version for file in files]
-        return InputFile(
-            name,
-            Path(name),
-            "files",
-            sum(sizes),
-            json_hash([index, versions]) if all(versions) else "",
-            companions=files,
-            index=index,
-            warnings=() if number else tuple(self.warnings),
-        )
+
+def _group(root: str, number: int, records: Sequence[_Record], bad: int) -> InputFile:
+    files, columns = zip(*records, strict=True)
+    sizes, name = [file.size for file in files], f"{root}/group-{number:05}"
+    index = json.dumps({"records": columns, "sizes": sizes, "bad": bad})
+    versions = [file.version for file in files]
+    version = json_hash([index, versions]) if all(versions) else ""
+    return InputFile(name, Path(name), "files", sum(sizes), version, companions=files, index=index)
 
 
 def _parent(name: str) -> str:

@@ -1,5 +1,6 @@
 """Labels from the names of folders, and the layouts in which those are likely to be wrong."""
 
+import posixpath
 import re
 import unicodedata
 from collections import defaultdict
@@ -7,7 +8,11 @@ from collections.abc import Iterable, Iterator
 
 from feedline_server.errors import DataError
 
-_SPLIT = re.compile(r"(?i)(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval)([-_]?(set|\d+))?")
+_SPLIT = re.compile(
+    r"(?P<before>(.*[-_ ])?)(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval)([-_]?(set|\d+))?"
+    r"(?P<after>([-_ ].*)?)",
+    re.IGNORECASE,
+)
 _OWN_LABELS = "If that is wrong, give the labels in a metadata.csv with a column `file_name`."
 
 
@@ -17,18 +22,19 @@ def composed(name: str) -> str:
 
 
 def label_of(folder: str) -> str:
-    return composed(folder.rpartition("/")[2])
+    return composed(posixpath.basename(posixpath.normpath(folder)))
 
 
 def refuse_splits(root: str, folders: Iterable[str]) -> None:
     """Raise if folders such as train and test lie side by side, since all would be trained on."""
-    splits: dict[str, set[str]] = defaultdict(set)
+    splits: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for folder in sorted(folders):
         parts = folder.removeprefix(root).split("/")
         for depth, part in enumerate(parts):
-            if _SPLIT.fullmatch(part):
-                splits[root + "/".join(parts[:depth])].add(part)
-    for parent, names in splits.items():
+            # Alike but for that word, since bullet_train and test_tube are classes.
+            if match := _SPLIT.fullmatch(part):
+                splits[root + "/".join(parts[:depth]), match["before"], match["after"]].add(part)
+    for (parent, *_), names in splits.items():
         if len(names) > 1:
             raise DataError(
                 f"{parent} holds the splits {', '.join(sorted(names))}, which would be read as "
@@ -50,7 +56,7 @@ def label_warnings(folders: Iterable[str]) -> Iterator[str]:
                 f"the name of their folder. {_OWN_LABELS}"
             )
             break
-    if all(map(_SPLIT.fullmatch, by_label)) and known:
+    if known and all(map(_is_split, by_label)):
         yield (
             f"The files in {known[0]} are in no folder of a class, so their `label` is "
             f"{label_of(known[0])!r}. {_OWN_LABELS}"
@@ -61,6 +67,19 @@ def label_warnings(folders: Iterable[str]) -> Iterator[str]:
             f"Files lie at several depths, and each one's `label` is the name of its own folder: "
             f"{label_of(top)!r} in {top}, and {label_of(deepest)!r} in {deepest}. {_OWN_LABELS}"
         )
+
+
+def spelling_warnings(classes: Iterable[str]) -> Iterator[str]:
+    """Tell of the first two classes that differ only in capitals, or in the space around them."""
+    first: dict[str, str] = {}
+    for name in classes:
+        if (other := first.setdefault(name.strip().casefold(), name)) != name:
+            yield f"The labels {other!r} and {name!r} are two classes. For one, spell them alike."
+            return
+
+
+def _is_split(name: str) -> bool:
+    return bool((match := _SPLIT.fullmatch(name)) and not match["before"])
 
 
 def _depth(folder: str) -> int:
