@@ -1,7 +1,6 @@
 """Media files and tars through a real server: local, in a bucket and on the Hub."""
 
 import os
-import shutil
 
 import pytest
 
@@ -109,17 +108,3 @@ def test_an_append_takes_a_new_folder_and_refuses_a_grown_one(service, put):
     assert "cannot tell which of those" in append(source["path"])["error"]
     assert append(put("local", {"ant/1.jpg": b"new"}, "more")["path"])["appended"] == {"a": 1}
     assert service.status(job)["classes"] == ["cat", "dog"]
-
-
-def test_groups_are_built_again_after_a_restart_without_the_cache(service, put):
-    source = put("local", IMAGES)
-    jobs = [job_of(service, source, streaming=streaming) for streaming in (False, True)]
-    service.kill()
-    entries = [each for kind in ("shards", "streams") for each in service.folder.rglob(kind)]
-    assert entries
-    for folder in entries:
-        shutil.rmtree(folder, ignore_errors=True)
-    service.start()
-    for job in jobs:
-        wait_until(lambda job=job: service.status(job)["state"] == "ready", "the repair")
-        assert first_step(service, job, "path", "bytes") == list(IMAGES.items())

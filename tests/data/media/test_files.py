@@ -8,6 +8,7 @@ import pytest
 
 from feedline_server.data import PathResolver
 from feedline_server.data.files.media import groups
+from feedline_server.data.prepare.rebuild import PinnedSource
 from feedline_server.errors import DataError, Forbidden
 from feedline_server.spec.source import SourceSpec
 
@@ -87,6 +88,38 @@ def test_each_streamed_group_draws_on_every_class(bench, monkeypatch):
     large = [{name[0] for name in group} for group in found if len(group) > 20]
     assert len(large) > 1
     assert all(labels == set("abc") for labels in large)
+
+
+def test_a_lost_group_is_built_again_unless_its_folder_has_changed(bench):
+    spec = SourceSpec(path=fill(bench, "cat/lost.jpg"))
+    batch_schema, manifests = bench.job({"only": spec.path})
+
+    def rebuild():
+        bench.cache.discard("shards", manifests["only"].files[0].shard)
+        source, resolver = PinnedSource("only", spec, manifests), PathResolver(bench.folder)
+        bench.preparer.rebuild(batch_schema, source, resolver, lambda _: None)
+
+    rebuild()
+    assert bench.read(batch_schema, manifests["only"])[0]["bytes"] == b"cat/lost.jpg"
+    fill(bench, "cat/new.jpg")
+    with pytest.raises(DataError, match="pets/group-00000 has changed"):
+        rebuild()
+
+
+def test_a_streamed_folder_that_has_changed_is_refused(bench):
+    batch_schema, manifests = bench.job({"a": {"path": fill(bench, "a.jpg"), "streaming": True}})
+
+    def fetch(resolver):
+        return bench.preparer.fetch(batch_schema, "a", manifests["a"].stream, [0], resolver, print)
+
+    running, restarted = PathResolver(bench.folder), PathResolver.within([bench.folder])
+    fill(bench, "b.jpg")
+    assert fetch(running)[0].stats.samples == 1
+    with pytest.raises(DataError, match=r"The folder .*pets/ has changed"):
+        fetch(restarted)
+    bench.write("pets/a.jpg", "another picture")
+    with pytest.raises(DataError, match=r"a\.jpg has changed"):
+        fetch(running)
 
 
 @pytest.mark.parametrize(
