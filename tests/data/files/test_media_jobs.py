@@ -1,14 +1,17 @@
 """Media files and tars through a real server: local, in a bucket and on the Hub."""
 
+import io
 import os
 
 import pytest
+import yaml
 
 from feedline import Control
 from tests.data.media.test_webdataset import tar_of
 from tests.support import wait_until
 from tests.support.hub import StandInHub
 from tests.support.service import Service
+from tests.test_manual import ROOT, snippets
 
 IMAGES = {f"{label}/{n}.jpg": b"\xff\xd8\0%d" % n for label in ("cat", "dog") for n in range(4)}
 
@@ -108,3 +111,20 @@ def test_an_append_takes_a_new_folder_and_refuses_a_grown_one(service, put):
     assert "cannot tell which of those" in append(source["path"])["error"]
     assert append(put("local", {"ant/1.jpg": b"new"}, "more")["path"])["appended"] == {"a": 1}
     assert service.status(job)["classes"] == ["cat", "dog"]
+
+
+def test_the_manual_decodes_a_folder(service, put):
+    image = pytest.importorskip("PIL.Image")
+    colours, files = {"cat": (255, 0, 0), "dog": (0, 0, 255)}, {}
+    for label, colour in colours.items():
+        image.new("RGB", (2, 2), colour).save(sink := io.BytesIO(), "png")
+        files |= {f"train/{label}/{n}.png": sink.getvalue() for n in range(16)}
+    put("local", files | {"test/dog/7.png": sink.getvalue()}, "pets")
+    page = ROOT / "docs/media.md"
+    job = yaml.safe_load(snippets(page, "yaml")[0].replace("pets/", f"{service.folder}/pets/"))
+    assert service.submit(job)["state"] == "ready"
+    code, names = snippets(page, "python")[0].replace("http://localhost:7471", service.url), {}
+    exec(code.replace("localhost:7470", service.address), names)
+    assert names["classes"] == list(colours)
+    pairs = zip(names["batch"]["labels"], names["batch"]["images"], strict=True)
+    assert {(n, each.getpixel((0, 0))) for n, each in pairs} == set(enumerate(colours.values()))
