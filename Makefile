@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 CONDA_CREATE = $(if $(shell command -v micromamba),,$(error make containers needs micromamba on the PATH, \
 	to install programs from conda-forge)) micromamba create --yes --quiet --override-channels --channel conda-forge
 
-.PHONY: venv test faults containers trainers torchtitan programs lint format floors demo bench proto
+.PHONY: venv test faults containers trainers torchtitan programs lint format floors demo bench docs proto
 
 # Everything for development, in .venv.
 venv: .venv/.installed
@@ -31,9 +31,9 @@ containers:
 	@scripts/install-programs $(PROGRAMS) nginx nft promtool
 	$(BIN)/pytest tests/containers --timeout 900 $(CONTAINERS)
 
-# The longer runs of Hugging Face's trainers: every kind of record, and two ranks.
+# The longer runs of Hugging Face's trainers: every kind of record, two ranks, and the recipes' real models.
 trainers: venv
-	$(BIN)/pytest -m trainers tests/integrations
+	$(BIN)/pytest -m trainers tests/integrations tests/manual
 
 # The tests of feedline.integrations.torchtitan, which `make test` leaves out.
 # Some of .venv's plugins for pytest do not load beside torchtitan's older packages.
@@ -65,6 +65,11 @@ demo: .venv-demo/.installed
 bench: .venv-bench/.installed
 	@scripts/install-programs redis-server
 	.venv-bench/bin/python -m benchmarks.throughput $(BENCH)
+
+# The manual as a site. A broken link or anchor, or a page that the navigation lacks, fails it.
+docs: .venv-docs/.installed
+	NO_MKDOCS_2_WARNING=1 .venv-docs/bin/mkdocs build
+	@echo "To read and search it at http://127.0.0.1:8000, run: .venv-docs/bin/mkdocs serve"
 
 # The generated files are committed, so only a change to the contract needs this.
 proto: .venv-proto/.installed
@@ -100,6 +105,12 @@ proto: .venv-proto/.installed
 	-.venv-bench/bin/pip install --quiet mfusepy
 	-.venv-bench/bin/pip install --quiet boto3 lightning-utilities obstore requests tifffile tqdm
 	-.venv-bench/bin/pip install --quiet --no-deps litdata
+	touch $@
+
+# The Python API is read from the source without importing it. Ruff lays out the signatures.
+.venv-docs/.installed:
+	$(PYTHON) -m venv .venv-docs
+	.venv-docs/bin/pip install --quiet 'mkdocs==1.*' 'mkdocs-material==9.*' 'mkdocstrings-python==2.*' ruff
 	touch $@
 
 # An API server to check the Kubernetes manifests with, and an S3 server.

@@ -1,5 +1,6 @@
 """Settings and fixtures for every test."""
 
+import gc
 import os
 
 import pytest
@@ -38,3 +39,11 @@ def store_url(request, tmp_path_factory):
     if request.param == "redis":
         return request.getfixturevalue("redis_server").url
     return str(tmp_path_factory.mktemp("sqlite") / "state.db")
+
+
+@pytest.fixture(scope="module")
+def quick_collections():
+    """Each train() collects garbage, which is slow among the objects of all these imports."""
+    gc.freeze()
+    yield
+    gc.unfreeze()

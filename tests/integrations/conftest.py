@@ -1,7 +1,5 @@
 """What these tests share."""
 
-import gc
-
 import pytest
 
 from tests.support.service import Service
@@ -12,11 +10,3 @@ def service(tmp_path_factory):
     """A server that tests share, each with jobs of its own."""
     with Service(tmp_path_factory.mktemp("service")) as server:
         yield server
-
-
-@pytest.fixture(scope="module")
-def quick_collections():
-    """Each train() collects garbage, which is slow among the objects of all these imports."""
-    gc.freeze()
-    yield
-    gc.unfreeze()

@@ -1,0 +1,1 @@
+"""The manual: its code runs and prints what it shows, and its links lead somewhere."""
