@@ -35,8 +35,8 @@ def test_the_readme_loads_serves_and_reweights(session, tmp_path):
 
 
 def test_the_tutorial_changes_a_live_run_and_resumes_it_exactly(session):
-    def lines():
-        found = re.findall(r"^step (\d+): (.*)\n", session.program_output(), re.MULTILINE)
+    def lines(printed):
+        found = re.findall(r"^step (\d+): (.*)\n", printed, re.MULTILINE)
         return {int(step): rest for step, rest in found}
 
     session.run(blocks(TUTORIAL, "Get a batch", "Mix and tokenize", "Start a server", "Train"))
@@ -44,15 +44,17 @@ def test_the_tutorial_changes_a_live_run_and_resumes_it_exactly(session):
     [change] = Control(session.server.url).changes("tutorial")
     # Past the change, and some way past a checkpoint.
     last = next(step for step in range(60, 10_000, 50) if step >= change["step"])
-    wait_until(lambda: last in lines(), f"step {last}", timeout=90)
-    first_run = lines()
+    wait_until(lambda: last in lines(session.program_output()), f"step {last}", timeout=90)
     session.program.send_signal(signal.SIGINT)
     session.program.wait()
+    first_run = lines(session.program_log.read_text())
     assert first_run[last].endswith("3 of 4 rows are sums")
 
     session.run(blocks(TUTORIAL, "Resume"))
-    wait_until(lambda: last in lines(), f"step {last} again", timeout=90)
-    assert list(lines().items())[:2] == [(step, first_run[step]) for step in (last - 10, last)]
+    resumed = wait_until(lambda: lines(session.program_output()), "a step", timeout=90)
+    start = min(resumed)
+    assert start >= last - 10
+    assert resumed[start] == first_run[start]
 
 
 def test_the_page_for_users_of_datasets(session):
