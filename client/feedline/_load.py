@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from feedline import _checkpoint
 from feedline._batches.pipeline import Batch
-from feedline._distributed.launch import next_shared_name
-from feedline._distributed.rank import find_rank
+from feedline._distributed.launch import SharedName
 from feedline._rpc.session import Session
 from feedline.errors import InvalidError
 from feedline.loader import Loader
@@ -60,7 +59,7 @@ def load(
     if options.get("split", "train") == "train":
         options.setdefault("start_step", 0)
     Loader("localhost:0", "default", **options)  # Refuse a wrong option before a long preparation.
-    launch = next_shared_name(*find_rank(options.get("rank"), options.get("world_size")))
+    launch = SharedName.next(options.get("rank"), options.get("world_size"))
     served = SingleJob(
         data,
         keys,
@@ -68,10 +67,10 @@ def load(
         cache=cache,
         data_roots=[data_roots] if isinstance(data_roots, str | os.PathLike) else data_roots,
         token=options.get("token"),
-        launch=launch,
+        launch=launch.text,
         other_keys=[*_LOADER_KEYS, "weights", "cache", "data_roots"],
     )
-    return LocalLoader(served, options, is_shared=launch is not None)
+    return LocalLoader(served, options, launch)
 
 
 class LocalLoader(Loader):
@@ -83,7 +82,7 @@ class LocalLoader(Loader):
         job: Its job's name.
     """
 
-    def __init__(self, served: "SingleJob", options: Mapping[str, Any], is_shared: bool) -> None:
+    def __init__(self, served: "SingleJob", options: Mapping[str, Any], launch: SharedName) -> None:
         self._ending = ExitStack()
         self._ending.callback(served.close)
         stop = weakref.finalize(self, _stop, self._ending.close, threading.current_thread())
@@ -96,7 +95,7 @@ class LocalLoader(Loader):
         )
         super().__init__(self.address, self.job, **options)
         self._ending.callback(self._channel.close)
-        self._served, self._is_shared = served, is_shared
+        self._served, self._launch = served, launch
 
     def __repr__(self) -> str:
         where = "closed" if self._closed else f"at {self.url}"
@@ -105,11 +104,11 @@ class LocalLoader(Loader):
     def _new_session(self) -> Session:
         session = super()._new_session()
         self._ending.callback(session.disconnect)
-        if session.world_size > 1 and not self._is_shared:
+        if session.world_size > 1 and not self._launch.is_on_all_ranks:
             _log.warning(
-                "These ranks were not launched together before load() was called, so each has a "
-                "server of its own. Change the job only with loader.change(): a change over REST "
-                "would reach one rank alone."
+                "load() cannot find the other ranks, so each has a server of its own. Nothing "
+                "checks that they have the same data, and a change over REST would reach one "
+                "alone. Launch with torchrun, or call init_process_group() before load()."
             )
         return session
 

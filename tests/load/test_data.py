@@ -8,6 +8,7 @@ import datasets
 import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 
 import feedline
 from feedline_server.embedding import tables
@@ -76,6 +77,27 @@ def test_no_column_is_lost(tmp_path):
     ]
 
 
+def test_views_categories_and_tensors_are_their_values(tmp_path):
+    views = pa.table({"a": pa.array([["x"], []], pa.large_list(pa.string_view()))})
+    assert written(views, tmp_path)[0] == [{"a": ["x"]}, {"a": []}]
+    categories = pd.DataFrame({"a": pd.Categorical(["y", "x"])})
+    assert written(categories, tmp_path)[0] == [{"a": "y"}, {"a": "x"}]
+    tensors = [{"a": torch.eye(2), "b": torch.tensor(3)}]
+    assert written(tensors, tmp_path)[0] == [{"a": [[1, 0], [0, 1]], "b": 3}]
+
+
+def labelled(*names):
+    dataset = datasets.Dataset.from_dict({"text": ["a", "b"], "label": [0, 1]})
+    return dataset.cast_column("label", datasets.ClassLabel(names=list(names)))
+
+
+def test_a_class_keeps_its_number_throughout_the_job():
+    with load({"a": labelled("no", "yes"), "b": labelled("no", "yes", "odd")}, batch_size=2) as job:
+        for change in ("sources", "append"):
+            with pytest.raises(feedline.InvalidError, match="align_labels_with_mapping"):
+                job.change(**{change: {"a": labelled("yes", "no")}})
+
+
 def test_equal_rows_give_equal_files_however_they_lie_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "_FILE_BYTES", 30_000)
     rows = [
@@ -122,6 +144,11 @@ def test_evaluation_data_may_be_in_memory():
         (datasets.Dataset.from_list(ROWS).to_iterable_dataset(), {}, "'streaming': True"),
         (datasets.Dataset.from_list(ROWS).with_transform(dict), {}, "would be passed over"),
         ({"a": {"train": ROWS}}, {}, "source 'a' is a dict with neither `path` nor `hub`"),
+        (pd.DataFrame({"a": pd.cut([1, 2], 2)}), {}, "column 'a' is a pandas.interval"),
+        (pd.DataFrame({"a": pd.period_range("2020", periods=2)}), {}, "astype"),
+        (pd.DataFrame({"a": pd.arrays.SparseArray([1])}), {}, "Sparse"),
+        ({"path": ROWS, "transform": dict}, {}, "'module:function'"),
+        (labelled("yes", "no"), {"label": "label", "classes": ["no", "yes"]}, "in this order"),
         ("absent.jsonl", {}, "absent.jsonl"),
         (ROWS, {"shufle": True}, "no key 'shufle'. Did you mean 'shuffle'"),
         (ROWS, {"hub": "a/b"}, "belongs in the data"),
@@ -147,3 +174,12 @@ def test_a_sources_own_keys_stand_over_the_shared_ones():
     }
     with load(data, text="t", batch_size=4, weights={"a": 3, "b": 1}) as loader:
         assert sorted(next(loader)["text"]) == ["from the file", *["in memory"] * 3]
+
+
+def test_the_shared_keys_hold_for_later_sources_too():
+    first, planned, swapped = ([{"t": text, "text": "wrong"}] for text in ("1", "2", "3"))
+    schedule = [{"step": 1, "sources": {"data": planned}}]
+    with load(first, text="t", batch_size=1, schedule=schedule) as loader:
+        seen = [next(loader), next(loader)]
+        loader.change(sources={"data": swapped})
+        assert [*seen, next(loader)] == [{"text": [text]} for text in "123"]

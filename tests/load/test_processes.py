@@ -128,3 +128,19 @@ def test_the_thin_client_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "feedline_server", None)
     with pytest.raises(feedline.InvalidError, match="Install the whole package"):
         feedline.load(ROWS, batch_size=2)
+
+
+def test_a_process_that_lightning_starts_later_shares_the_first_ones_job():
+    """Lightning runs the script again in child processes, and gives them no RANK."""
+    done = script("""
+import subprocess, sys
+try:
+    loader = feedline.load(rows[int(os.environ.get("LOCAL_RANK", 0)):], batch_size=2)
+except feedline.ConflictError as error:
+    print(error)
+else:
+    launched = {"LOCAL_RANK": "1", "WORLD_SIZE": "2", "NODE_RANK": "0", "MASTER_PORT": "1"}
+    if "LOCAL_RANK" not in os.environ:
+        subprocess.run([sys.executable, "train.py"], env=os.environ | launched)
+""")
+    assert "The ranks gave load() different data" in done.stdout

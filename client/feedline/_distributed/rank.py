@@ -9,7 +9,7 @@ from feedline.errors import InvalidError
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """Return the data-parallel position: as given, or torch.distributed's, or the environment's."""
-    found = _from_torch() or (_from_environment("RANK"), _from_environment("WORLD_SIZE"))
+    found = rank_in_group() or (_from_environment("RANK"), _from_environment("WORLD_SIZE"))
     rank = found[0] if rank is None else rank
     world_size = found[1] if world_size is None else world_size
     world_size = whole_number("world_size", 1 if world_size is None else world_size, 1, 1 << 20)
@@ -19,7 +19,8 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return rank, world_size
 
 
-def _from_torch() -> tuple[int, int] | None:
+def rank_in_group() -> tuple[int, int] | None:
+    """Return torch.distributed's rank and world size, if it has been initialised."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()

@@ -4,6 +4,7 @@ Each rank of a launch runs a server. They are replicas on one store, so a change
 of them reaches all, and none depends on another process staying alive.
 """
 
+import logging
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from feedline_server.api.settings import Settings
 from feedline_server.data.files.urls import is_url
 from feedline_server.embedding import saved_changes, sources
 from feedline_server.embedding.background import PathLike, in_a_thread, read_spec
+from feedline_server.embedding.class_names import ClassNames
 from feedline_server.embedding.tables import write_table
 from feedline_server.embedding.temporary import STORE, temporary_folder
 from feedline_server.errors import Conflict, ServerError, Stale
@@ -23,6 +25,9 @@ from feedline_server.jobs.state.checkpoints import Position
 from feedline_server.spec.job import JobSpec
 from feedline_server.spec.source import SourceSpec
 from feedline_server.util.text import suggest
+
+# The loader logs a job's warnings too, and without a handler Python would print both.
+logging.getLogger("feedline_server.jobs.announcing").addHandler(logging.NullHandler())
 
 _QUIET_SECONDS = 3.0
 _JOB_KEYS = JobSpec.model_fields.keys() - {"sources"}
@@ -55,6 +60,13 @@ class SingleJob:
             shared = {key: keys[key] for key in keys if key in _SOURCE_KEYS}
             job = {"name": "default"} | {key: keys[key] for key in keys if key in _JOB_KEYS}
             specs = sources.source_specs(data, shared, weights)
+            self._shared = {key: shared[key] for key in shared if key != "weight"}
+            self._class_names = ClassNames(job.get("classes"))
+            if isinstance(schedule := job.get("schedule"), list | tuple):
+                job["schedule"] = [
+                    self._with_files(each) if isinstance(each, Mapping) else each
+                    for each in schedule
+                ]
             if not any(map(job.get, ("steps", "epochs", "tokens", "steps_per_epoch"))):
                 sources.end_streams_after_one_pass(specs)
             self.spec, base = read_spec(job | self._with_files({"sources": specs}))
@@ -106,22 +118,25 @@ class SingleJob:
     def _with_files(self, change: Mapping[str, Any]) -> dict[str, Any]:
         written = dict(change)
         if isinstance(given := change.get("sources"), Mapping):
-            written["sources"] = {
-                name: None
-                if data is None
-                else sources.with_files(name, sources.as_spec(data), self._write)
-                for name, data in given.items()
-            }
+            written["sources"] = {name: self._source(name, data) for name, data in given.items()}
         if isinstance(given := change.get("append"), Mapping):
             written["append"] = {
                 name: sources.as_paths(name, data, self._write) for name, data in given.items()
             }
         return written
 
+    def _source(self, name: str, data: Any) -> sources.Spec | None:
+        if data is None:
+            return None
+        spec = self._shared | sources.as_spec(data)
+        self._class_names.note_label(name, spec.get("label"))
+        return sources.with_files(name, spec, self._write)
+
     def _write(self, name: str, data: Any) -> Path:
         def show(done: int, total: int) -> None:
             self._progress.show({str(name): ("copying", done, total)})
 
+        self._class_names.check(name, data)
         return write_table(data, self._folder, show)
 
 

@@ -52,6 +52,11 @@ def as_spec(data: Any) -> Spec:
 
 def with_files(name: str, spec: Spec, write: Write) -> Spec:
     """Return a spec in which files stand for the data that is in memory."""
+    if callable(spec.get("transform")):
+        raise Invalid(
+            f"source {name!r}: its `transform` runs in other processes, so name it as "
+            "'module:function'. For a function of each batch, pass `transform` to load() itself."
+        )
     keys = [key for key in ("path", "eval_path") if spec.get(key) is not None]
     return spec | {key: as_paths(name, spec[key], write) for key in keys}
 

@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from feedline_server.data import schema
 from feedline_server.errors import Invalid
 
 _BATCH_ROWS = 1024
@@ -41,6 +42,12 @@ def write_table(data: Any, parent: Path, progress: Callable[[int, int], None]) -
         with suppress(OSError):  # Another rank has written the same.
             draft.rename(folder)
         return folder
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+        cause = " ".join(map(str, error.args))[:300]
+        raise Invalid(
+            f"the data does not form a table ({cause}). Give each column a name of its own and "
+            "one type: numbers, text, bytes, or lists and dicts of those."
+        ) from None
     except OSError as error:
         raise Invalid(
             f"cannot copy the data to {parent} ({error}). Set TMPDIR to a folder with room for it, "
@@ -70,21 +77,24 @@ def _write_files(
 
 
 def _compacted(batch: pa.Table) -> pa.Table:
-    """Copy the rows out of buffers that hold others too, and drop what describes their origin."""
-    return batch.replace_schema_metadata().take(np.arange(len(batch)))
+    """Copy the rows out of buffers that hold others too, and drop how they were encoded there."""
+    columns = []
+    for name, column in zip(batch.column_names, batch.columns, strict=True):
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        if getattr(kind, "extension_name", "").startswith("pandas."):
+            raise Invalid(
+                f"column {name!r} is a {kind.extension_name}, which would be served as bare "
+                "numbers. Convert it, such as with astype(str)."
+            )
+        kind = schema.plain(column.type)
+        columns.append(pa.chunked_array([schema.cast(part, kind) for part in column.chunks], kind))
+    return pa.table(columns, names=batch.column_names).take(np.arange(len(batch)))
 
 
 def _batches(data: Any) -> _Batches:
     if _is_a(data, "datasets", "Dataset"):
         return _dataset_batches(data), len(data)
-    try:
-        table = _as_table(data)
-    except (pa.ArrowException, OverflowError, ValueError) as error:
-        cause = " ".join(map(str, error.args))[:300]
-        raise Invalid(
-            f"the data does not form a table ({cause}). Give each column a name of its own and "
-            "one type: numbers, text, bytes, or lists and dicts of those."
-        ) from None
+    table = _as_table(data)
     return (table.slice(n, _BATCH_ROWS) for n in range(0, len(table), _BATCH_ROWS)), len(table)
 
 
@@ -140,10 +150,21 @@ def _from_rows(rows: Sequence[Any]) -> pa.Table:
 
 
 def _column(name: str, rows: Sequence[Mapping[str, Any]]) -> pa.Array:
+    values = [row.get(name) for row in rows]
+    if any(hasattr(kind, "__array__") for kind in set(map(type, values))):
+        values = [*map(_for_arrow, values)]
     try:
-        return pa.array([row.get(name) for row in rows])
+        return pa.array(values)
     except (pa.ArrowException, OverflowError) as error:
         raise ValueError(f"column {name!r}: {error}") from None
+
+
+def _for_arrow(value: Any) -> Any:
+    """Of tensors and arrays, Arrow takes only NumPy's, and only in one dimension."""
+    if not hasattr(value, "__array__"):
+        return value
+    array = np.asarray(value)
+    return [*map(_for_arrow, array)] if array.ndim > 1 else array[()]
 
 
 def _is_a(data: Any, module: str, kind: str) -> bool:
