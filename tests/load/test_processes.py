@@ -17,6 +17,11 @@ import feedline
 
 ROWS = [{"id": n} for n in range(8)]
 START = f"import feedline, os\nrows = {ROWS}\n"
+# With a tokenizer, the data is prepared by a worker process.
+LOAD = (
+    "loader = feedline.load([{'text': 'a'}] * 8, batch_size=2, format='numpy', mode='pad', "
+    "seq_len=4, tokenizer='bytes')\n"
+)
 
 
 def processes():
@@ -37,14 +42,14 @@ def script(text, *launcher):
 
 
 def test_a_script_needs_no_guard_and_no_close(tmp_path):
-    done = script("loader = feedline.load(rows, batch_size=2, format='numpy')\nprint(next(loader))")
-    assert (done.returncode, done.stdout.count("id")) == (0, 1)
+    done = script(LOAD + "print(next(loader))")
+    assert (done.returncode, done.stdout.count("input_ids")) == (0, 1)
     assert all(line.startswith("data: ") for line in done.stderr.splitlines())  # Only progress.
     assert not leftovers(tmp_path)
 
 
 def test_what_a_killed_script_leaves_goes_with_the_next_call(tmp_path):
-    done = script("loader = feedline.load(rows, batch_size=2)\nos.kill(os.getpid(), 9)")
+    done = script(LOAD + "os.kill(os.getpid(), 9)")
     assert done.returncode == -9
     assert leftovers(tmp_path)
     feedline.load(ROWS, batch_size=2).close()
@@ -64,7 +69,7 @@ def test_a_loader_that_is_dropped_ends_its_server(tmp_path):
 
 @pytest.mark.filterwarnings("ignore")  # The kernel's libraries warn of their own matters.
 def test_it_works_in_a_notebook(tmp_path):
-    cell = "loader = feedline.load(rows, batch_size=2, format='numpy')\nlen(list(loader))"
+    cell = LOAD + "len(list(loader))"
     notebook = nbformat.v4.new_notebook(
         cells=[*map(nbformat.v4.new_code_cell, [START, cell, cell])]
     )

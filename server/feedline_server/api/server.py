@@ -79,6 +79,7 @@ async def serving(settings: Settings, jobs: Iterable[str] = ()) -> AsyncIterator
             cached_only=settings.no_prepare,
             cache_size=cache_size,
             dask=settings.dask,
+            in_process_below=settings.in_process_below,
         )
         preparations, prefetcher = (
             PreparationLoop(registry, preparer),

@@ -38,6 +38,8 @@ class Settings:
     allow_host: Sequence[str] = ()
     insecure: bool = False
     published_on: str | None = None
+    in_process_below: int = 0
+    """Bytes under which data is prepared without a worker process, and its protection."""
     rest_on_demand: bool = False
     """Whether to leave the half second that FastAPI takes to load to the first request."""
 

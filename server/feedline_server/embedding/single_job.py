@@ -30,6 +30,7 @@ from feedline_server.util.text import suggest
 logging.getLogger("feedline_server.jobs.announcing").addHandler(logging.NullHandler())
 
 _QUIET_SECONDS = 3.0
+_SMALL_DATA = 16 << 20
 _JOB_KEYS = JobSpec.model_fields.keys() - {"sources"}
 _SOURCE_KEYS = SourceSpec.model_fields.keys() - {"path", "hub"} - _JOB_KEYS
 
@@ -72,6 +73,8 @@ class SingleJob:
             self.spec, base = read_spec(job | self._with_files({"sources": specs}))
             every = [*self.spec.sources.values()]
             every += [each for change in self.spec.schedule for each in change.new_data.values()]
+            # These bring libraries, and their threads, that the training process should not get.
+            needs_workers = self.spec.tokenizer or any(source.transform for source in every)
             settings = Settings(
                 grpc_port=0,
                 http_port=0,
@@ -80,6 +83,7 @@ class SingleJob:
                 data_roots=(base, self._folder, *_folders(every), *map(str, data_roots)),
                 allow_import=[s.transform.partition(":")[0] for s in every if s.transform],
                 token=token,
+                in_process_below=0 if needs_workers else _SMALL_DATA,
                 rest_on_demand=True,
             )
             server = in_a_thread(settings, [(self.spec, base)], self._progress.show)

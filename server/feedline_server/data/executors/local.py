@@ -27,6 +27,8 @@ class TaskExecutor(Executor):
 
     count = 1
     """How many tasks it can run at once, as of now."""
+    least_bytes = 0
+    """A stage with less data is not worth a worker's start, and is run by its caller."""
     closed = False
 
     @property

@@ -92,6 +92,8 @@ class TaskRunner:
         """The tasks' results in order, or the first error."""
         if not tasks:
             return []
+        if sum(task.size for task in tasks) < self.workers.least_bytes:
+            return self._run_here(stage, tasks)
         self.cache.root.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=self.cache.root, prefix=".progress-") as progress_file:
             progress_file.write(bytes(_SLOT * len(tasks)))
@@ -102,9 +104,11 @@ class TaskRunner:
 
     def hash(self, tasks: Sequence[Task[T]]) -> list[T]:
         """Run tasks that only hash files. A small job whose data is cached so needs no worker."""
-        if sum(task.size for task in tasks) > _FEW_BYTES:
-            return self.run("hashing", tasks)
-        results, stage_progress = [], _StageProgress("hashing", tasks, self.progress)
+        is_small = sum(task.size for task in tasks) <= _FEW_BYTES
+        return self._run_here("hashing", tasks) if is_small else self.run("hashing", tasks)
+
+    def _run_here(self, stage: str, tasks: Sequence[Task[T]]) -> list[T]:
+        results, stage_progress = [], _StageProgress(stage, tasks, self.progress)
         for slot, task in enumerate(tasks):
             self.workers.check_open()
             with about(task.source), explained(task.subject):

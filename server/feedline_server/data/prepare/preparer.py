@@ -84,11 +84,13 @@ class Preparer:
         cached_only: bool = False,
         cache_size: int = DEFAULT_LIMIT,
         dask: str | None = None,
+        in_process_below: int = 0,
     ) -> None:
         self._cache, self._cached_only = cache, cached_only
         self._fast_tokenizer = os.environ.get("FEEDLINE_NO_FAST_TOKENIZER", "0") in ("", "0")
         self._stream_cache = StreamCache(cache, cache_size)
         self._workers = DaskExecutor(dask, cache) if dask else LocalExecutor(workers)
+        self._workers.least_bytes = in_process_below
 
     def prepare_job(
         self,
