@@ -23,3 +23,18 @@ def verb(tmp_path, monkeypatch, capsys):
     handler = signal.getsignal(signal.SIGTERM)
     yield run
     signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture
+def feedline(monkeypatch, capsys):
+    """Runs a verb, and returns its output or, if it is to fail, its errors."""
+
+    def run(*words, fails=False):
+        monkeypatch.setattr("sys.argv", ["feedline", *map(str, words)])
+        with pytest.raises(SystemExit) as end:
+            main()
+        printed = capsys.readouterr()
+        assert end.value.code == int(fails), printed.err
+        return printed.err if fails else printed.out
+
+    return run

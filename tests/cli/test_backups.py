@@ -14,27 +14,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from feedline import Control, FeedlineError, StaleError
 from feedline_server import embedded
-from feedline_server.cli import main
 from tests.jobs.state.test_mirror import snapshot_of
 from tests.support import wait_until
 from tests.support.redis_server import RedisServer
 from tests.support.servers import replay, take, write_rows
 from tests.support.service import Service
-
-
-@pytest.fixture
-def feedline(monkeypatch, capsys):
-    """Runs a verb, and returns its output or, if it is to fail, its errors."""
-
-    def run(*words, fails=False):
-        monkeypatch.setattr("sys.argv", ["feedline", *map(str, words)])
-        with pytest.raises(SystemExit) as end:
-            main()
-        printed = capsys.readouterr()
-        assert end.value.code == int(fails), printed.err
-        return printed.err if fails else printed.out
-
-    return run
 
 
 @pytest.fixture(scope="module")

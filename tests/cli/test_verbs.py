@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from feedline_server.cli import main
 from tests.support.servers import write_rows
 from tests.support.service import Service
 
@@ -16,20 +15,10 @@ def service(tmp_path_factory):
 
 
 @pytest.fixture
-def feedline(service, monkeypatch, capsys):
-    """Runs a verb, and returns its output or, if it is to fail, its errors."""
+def feedline(feedline, service, monkeypatch):
     monkeypatch.setenv("FEEDLINE_URL", service.url)
     monkeypatch.chdir(service.folder)
-
-    def run(*words, fails=False):
-        monkeypatch.setattr("sys.argv", ["feedline", *map(str, words)])
-        with pytest.raises(SystemExit) as end:
-            main()
-        printed = capsys.readouterr()
-        assert end.value.code == int(fails), printed.err
-        return printed.err if fails else printed.out
-
-    return run
+    return feedline
 
 
 def test_submit_reads_paths_from_the_job_files_folder(service, feedline):
