@@ -26,6 +26,7 @@ def test_a_job_keeps_its_order_when_new_jobs_get_another(tmp_path, monkeypatch):
 
     before = first_batch("old")
     monkeypatch.setitem(ORDERS, 2, replace(ORDERS[1], timeline=Unshuffled))
-    monkeypatch.setattr("feedline_server.jobs.state.journal.ORDER_VERSION", 2)
+    monkeypatch.setattr("feedline_server.jobs.state.journal.events.ORDER_VERSION", 2)
+    monkeypatch.setattr("feedline_server.jobs.state.journal.journal.ORDER_VERSION", 2)
     assert first_batch("new") == sorted(before) != before
     assert first_batch("old") == before
