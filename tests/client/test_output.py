@@ -90,6 +90,18 @@ def test_a_transform_runs_ahead_of_the_loop_but_never_across_a_change(service):
     assert threading.current_thread() not in threads
 
 
+@pytest.mark.parametrize(
+    ("transform", "advised"), [(lambda batch: batch, True), (lambda batch, _: batch + 1, False)]
+)
+def test_only_a_transform_with_the_wrong_arguments_is_told_them(service, transform, advised):
+    with (
+        service.loader(service.job(), transform=transform) as loader,
+        pytest.raises(FeedlineError, match="TypeError") as caught,
+    ):
+        next(loader)
+    assert ("def transform(batch, generator)" in str(caught.value)) == advised
+
+
 def test_a_failing_transform_is_not_the_end_of_the_data_and_loses_no_step(service):
     failures = [StopIteration()]
 

@@ -61,6 +61,12 @@ def test_the_page_for_users_of_datasets(session):
     session.run(blocks(ROOT / "docs" / "migrating.md"))
 
 
+def test_the_page_on_load(session):
+    session.run(blocks(ROOT / "docs" / "load.md"))
+    assert 0 < len(session.names["labels"]) <= 8
+    session.names["loader"].close()
+
+
 def test_the_pretraining_run_works_and_repeats_nothing(session):
     session.run(blocks(PRETRAINING))
     with replay(session, "pretrain") as loader:

@@ -110,11 +110,18 @@ class BatchPipeline:
                 batch = self._transform(batch, np.random.Generator(np.random.PCG64(seeds)))
             except Exception as error:  # StopIteration too, which would pass for the data's end.
                 raise FeedlineError(
-                    f"transform failed at step {micro_batch.step}: {error!r}"
+                    f"transform failed at step {micro_batch.step}: {error!r}{_advice(error)}"
                 ) from error
             if batch is None:
                 raise InvalidError("transform returned None. Make it return the batch.")
         return self._to_device.start(batch) if self._to_device else lambda: batch
+
+
+def _advice(error: Exception) -> str:
+    """A TypeError from the call itself, and not from inside the transform, is its signature's."""
+    if isinstance(error, TypeError) and error.__traceback__ and not error.__traceback__.tb_next:
+        return ". It gets a batch and a NumPy generator: write `def transform(batch, generator)`."
+    return ""
 
 
 def _from_numpy() -> Callable[[Any], Any]:

@@ -31,6 +31,13 @@ logging.getLogger("feedline_server.jobs.announcing").addHandler(logging.NullHand
 
 _QUIET_SECONDS = 3.0
 _SMALL_DATA = 16 << 20
+_DATALOADER_KEYS = {
+    "collate_fn": "Pass `transform`, a function of a batch and a NumPy generator.",
+    "drop_last": "Remove it: every batch is full.",
+    "generator": "Pass `seed`.",
+    "pin_memory": "Pass `device`, and the batches arrive there.",
+    "sampler": "Remove it: each process gets its own rows, and `weights` mixes sources.",
+}
 _JOB_KEYS = JobSpec.model_fields.keys() - {"sources"}
 _SOURCE_KEYS = SourceSpec.model_fields.keys() - {"path", "hub"} - _JOB_KEYS
 
@@ -168,7 +175,8 @@ def _check_keys(keys: Mapping[str, Any], other_keys: Sequence[str]) -> None:
         if key in ("path", "hub", "sources"):
             raise InvalidError(f"`{key}` belongs in the data, as in load({{{key!r}: ...}}).")
         if key not in known:
-            raise InvalidError(f"load() has no key {key!r}. {suggest(key, sorted(known))}")
+            advice = _DATALOADER_KEYS.get(key) or suggest(key, sorted(known))
+            raise InvalidError(f"load() has no key {key!r}. {advice}")
 
 
 def _folders(specs: Sequence[SourceSpec]) -> set[Path]:

@@ -101,6 +101,11 @@ def _weigh(specs: dict[str, Spec], weights: Any) -> None:
         )
     for name, weight in weights.items():
         if name not in specs:
+            if specs.get(str(name).partition("/")[0], {}).get("expand"):
+                raise Invalid(
+                    f"weights: {name!r} names a part of an expanded source. Weigh parts with "
+                    "schedule=[{'step': 0, 'weights': {...}}]."
+                )
             raise Invalid(f"weights: there is no source {name!r}. {suggest(str(name), specs)}")
         if "weight" in specs[name]:
             raise Invalid(f"source {name!r} has a `weight`, and is in `weights` too. Keep one.")

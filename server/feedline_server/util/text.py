@@ -12,7 +12,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     if near := difflib.get_close_matches(word.lower(), by_lower, n=1):
         return f"Did you mean {by_lower[near[0]]!r}?"
-    return f"Choose from: {', '.join(list(by_lower.values())[:30]) or 'nothing'}."
+    names, most = list(by_lower.values()), 30
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return f"Choose from: {', '.join(names[:most]) or 'nothing'}{more}."
 
 
 def quote_names(names: Iterable[str], most: int = 8) -> str:
