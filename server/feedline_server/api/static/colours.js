@@ -1,6 +1,6 @@
 // One colour for each source that the chart draws, the same in every panel.
 
-import { el } from "./dom.js";
+import { el, isolate } from "./dom.js";
 
 export const OTHERS = "var(--others)";
 let charted = [];
@@ -13,4 +13,4 @@ export const colourOf = (name) =>
   charted.includes(name) ? `var(--series-${charted.indexOf(name)})` : OTHERS;
 
 export const named = (name, colour = colourOf(name)) =>
-  el("span", { class: "name", "--colour": colour }, name);
+  el("span", { class: "name", "--colour": colour }, isolate(name));

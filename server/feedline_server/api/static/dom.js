@@ -2,6 +2,12 @@
 
 export const byId = (id) => document.getElementById(id);
 
+const RTL = String.raw`\u0590-\u08ff\u200f\u202b\u202e\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}`;
+const RTL_WORDS = new RegExp(`([${RTL}](?:[${RTL}\\p{M}\\u200c _./-]*[${RTL}])?)`, "u");
+const CONTROLS = "a, button, input, select, summary, textarea, [tabindex]";
+
+let isReadOnly = false;
+
 function build(node, attributes, children) {
   for (const [key, value] of Object.entries(attributes)) {
     if (key.startsWith("--")) node.style.setProperty(key, value);
@@ -14,18 +20,51 @@ function build(node, attributes, children) {
 
 const present = (children) => children.flat().filter((child) => child || child === 0);
 
+/** A user's name, note or record, which runs in its own direction and moves nothing beside it. */
+export const isolate = (text) => build(document.createElement("bdi"), {}, [text]);
+
+/** Isolate the right-to-left names inside sentences, or they would swap places with numbers. */
+const inOrder = (children) =>
+  children.flat().flatMap((child) =>
+    typeof child === "string" ? child.split(RTL_WORDS).map((part, at) => (at % 2 ? isolate(part) : part)) : child,
+  );
+
 export const el = (tag, attributes = {}, ...children) =>
-  build(document.createElement(tag), attributes, children);
+  build(document.createElement(tag), attributes, ["option", "textarea"].includes(tag) ? children : inOrder(children));
 
 export const svg = (tag, attributes = {}, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** Replace a node's content only if it differs, so that a poll keeps focus and selection. */
+/** Replace a node's content if it differs. The keyboard stays on its control, or else goes to the node. */
 export function fill(node, ...children) {
-  const next = node.cloneNode(false);
-  next.append(...present(children));
-  if (!next.isEqualNode(node)) node.replaceChildren(...next.childNodes);
+  const focused = document.activeElement;
+  const place = focused !== node && node.contains(focused) && placeOf(focused);
+  const next = build(node.cloneNode(false), {}, inOrder(children));
+  lock(next);
+  if (next.isEqualNode(node)) return;
+  node.replaceChildren(...next.childNodes);
+  if (!place) return;
+  const twin = [...node.querySelectorAll(CONTROLS)].find((control) => placeOf(control) === place);
+  (twin ?? node).focus({ preventScroll: true });
 }
+
+/** A control is known by its label, and by the first cell of its row. */
+const placeOf = (control) =>
+  [control.closest("li, tr, article")?.firstChild.textContent, control.ariaLabel ?? control.textContent].join("\n");
+
+/** Disable every control that bears `data-writes`, now and from now on, or enable them again. */
+export function setReadOnly(value) {
+  if (value === isReadOnly) return;
+  isReadOnly = value;
+  for (const control of document.querySelectorAll("[data-writes]")) control.disabled = value;
+}
+
+function lock(root) {
+  if (isReadOnly) for (const control of root.querySelectorAll("[data-writes]:enabled")) control.disabled = true;
+}
+
+new MutationObserver(() => lock(document))
+  .observe(document.body, { subtree: true, childList: true, attributeFilter: ["disabled"] });
 
 /** Show a message in a banner, or hide the banner if there is none. */
 export function say(banner, message, tone = "bad") {

@@ -1,4 +1,4 @@
-// Numbers as people read them.
+// Numbers as people read them, and names as people type them.
 
 export const count = (value) => value.toLocaleString("en-US", { maximumFractionDigits: 0 });
 export const brief = (value) =>
@@ -17,3 +17,8 @@ export const duration = (seconds) =>
 
 export const moment = (time) =>
   new Date(time).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+
+const folded = (text) => text.normalize("NFKC").toLowerCase().toUpperCase().normalize("NFKC");
+
+/** Whether a filter finds a name, whatever its case, its Unicode form and the spaces around it. */
+export const matches = (name, query) => folded(name).includes(folded(query).trim());

@@ -72,7 +72,8 @@ function showJob(next) {
   const logMoved = outline(next) !== outline(overview) && !next.changes_left_out;
   overview = next;
   showOnly("job");
-  fill(byId("jobs"), jobs.map((name) => el("option", name === job ? { selected: "" } : {}, name)));
+  fill(byId("jobs"), jobs.map((name) => el("option", { value: name }, name)));
+  byId("jobs").value = job;
   const speed = speedAt(status);
   showSummary(status, speed);
   showSources(status);

@@ -2,7 +2,7 @@
 
 import { colourOf, named } from "./colours.js";
 import { byId, el, fill, meter, number, remark, table } from "./dom.js";
-import { brief, count, percent, rounded } from "./format.js";
+import { brief, count, matches, percent, rounded } from "./format.js";
 
 const MOST_ROWS = 100;
 const FILTER_FROM = 9;
@@ -12,7 +12,7 @@ export function showSources(status) {
   const all = Object.entries(status.sources);
   const filter = byId("source-filter");
   filter.hidden = all.length < FILTER_FROM && !filter.value;
-  const wanted = all.filter(([name]) => name.toLowerCase().includes(filter.value.toLowerCase()));
+  const wanted = all.filter(([name]) => matches(name, filter.value));
   const rows = wanted.sort(([, a], [, b]) => b.share - a.share).slice(0, MOST_ROWS).map(row);
   fill(
     byId("sources"),
