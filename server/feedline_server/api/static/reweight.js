@@ -3,7 +3,7 @@
 import { jobPath } from "./api.js";
 import { colourOf, named } from "./colours.js";
 import { byId, el, fill, meter, number } from "./dom.js";
-import { openForm } from "./form.js";
+import { openFixedForm } from "./form.js";
 import { percent, rounded } from "./format.js";
 
 export function openReweight(status, done) {
@@ -18,7 +18,7 @@ export function openReweight(status, done) {
     step: step.value ? step.valueAsNumber : null,
     ramp_steps: ramp.valueAsNumber || 0,
   });
-  openForm(dialog, { method: "PUT", path: `${jobPath(status.name)}/mixture`, read, done });
+  openFixedForm(dialog, { method: "PUT", path: `${jobPath(status.name)}/mixture`, read, done });
   preview(rows);
 }
 

@@ -2,7 +2,7 @@
 
 import { jobPath } from "./api.js";
 import { byId, el } from "./dom.js";
-import { openForm } from "./form.js";
+import { openFixedForm } from "./form.js";
 
 export function openSwap(status, done) {
   const dialog = byId("swap");
@@ -14,7 +14,7 @@ export function openSwap(status, done) {
     return { sources: Object.fromEntries([[source.value, spec]]) };
   };
   // The name goes in the body: in a URL, the browser would resolve a `..` in it.
-  openForm(dialog, { method: "POST", path: `${jobPath(status.name)}/changes`, read, done });
+  openFixedForm(dialog, { method: "POST", path: `${jobPath(status.name)}/changes`, read, done });
 }
 
 function parseKeys(text) {
