@@ -149,6 +149,7 @@ def test_evaluation_data_may_be_in_memory():
         (pd.DataFrame({"a": pd.arrays.SparseArray([1])}), {}, "Sparse"),
         ({"path": ROWS, "transform": dict}, {}, "'module:function'"),
         (labelled("yes", "no"), {"label": "label", "classes": ["no", "yes"]}, "in this order"),
+        ("owner/name", {}, "give {'hub': 'owner/name'}"),
         ("absent.jsonl", {}, "absent.jsonl"),
         (ROWS, {"shufle": True}, "no key 'shufle'. Did you mean 'shuffle'"),
         (ROWS, {"collate_fn": len}, "no key 'collate_fn'. Pass `transform`"),

@@ -94,6 +94,7 @@ loader = feedline.load({"a": rows, "b": others}, batch_size=4, format="numpy")
 seen = {"epoch": ids(loader)}
 loader.change(weights={"a": 1, "b": 0})
 seen |= {"changed": ids(loader), "state": loader.state_dict()}
+meet("saved")
 if rank:
     feedline.Control(loader.url).change(loader.job, weights={"a": 0, "b": 1}, step=10_000)
 meet("steered")

@@ -4,6 +4,7 @@ import socket
 from contextlib import closing, suppress
 
 import pytest
+import redis
 
 from feedline import Control, Loader
 from feedline_server import embedded
@@ -90,7 +91,12 @@ def test_a_loader_trains_through_a_failover(sentinel, tmp_path):
 def test_an_old_primary_that_still_takes_writes_is_left(tmp_path):
     with Sentinel(tmp_path) as sentinel, closing(open_store(sentinel.url)) as store:
         sentinel.sentinel.command("SENTINEL", "FAILOVER", SERVICE)
-        wait_until(lambda: sentinel.replica.command("INFO")["role"] == "master", "the promotion")
+
+        def is_promoted():
+            with suppress(redis.ConnectionError):  # A promotion closes every connection.
+                return sentinel.replica.command("INFO")["role"] == "master"
+
+        wait_until(is_promoted, "the promotion")
         sentinel.replica.command("HSET", "feedline:{promoted}:job", "uid", "u")
         sentinel.primary.command("ACL", "SETUSER", "default", "-replicaof", "-slaveof")
 

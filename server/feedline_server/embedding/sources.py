@@ -15,6 +15,7 @@ from feedline_server.util.text import quote_names, suggest
 _log = logging.getLogger("feedline")
 
 ONLY_SOURCE = "data"
+_HUB_NAME = re.compile(r"[\w-]+/[\w-]+")
 _FOR_EVALUATION = re.compile(r"(?<![a-z])(test|val|valid|validation|dev|eval|evaluation)(?![a-z])")
 
 Spec = dict[str, Any]
@@ -63,6 +64,11 @@ def with_files(name: str, spec: Spec, write: Write) -> Spec:
 
 def as_paths(name: str, data: Any, write: Write) -> str | list[str]:
     """Return the paths that are given, or that of the data once it is written."""
+    if isinstance(data, str) and _HUB_NAME.fullmatch(data) and not _names_files(data):
+        raise Invalid(
+            f"source {name!r}: there is no file or folder {data!r}. Correct the path or, for a "
+            f"dataset on the Hub, give {{'hub': {data!r}}}."
+        )
     if isinstance(data, str | os.PathLike):
         return str(data)
     if isinstance(data, list | tuple) and data and _names_files(data[0]):

@@ -8,10 +8,10 @@ import yaml
 
 from feedline import Control
 from tests.data.media.test_webdataset import tar_of
+from tests.manual.pages import ROOT, blocks
 from tests.support import wait_until
 from tests.support.hub import StandInHub
 from tests.support.service import Service
-from tests.test_manual import ROOT, snippets
 
 IMAGES = {f"{label}/{n}.jpg": b"\xff\xd8\0%d" % n for label in ("cat", "dog") for n in range(4)}
 
@@ -120,10 +120,10 @@ def test_the_manual_decodes_a_folder(service, put):
         image.new("RGB", (2, 2), colour).save(sink := io.BytesIO(), "png")
         files |= {f"train/{label}/{n}.png": sink.getvalue() for n in range(16)}
     put("local", files | {"test/dog/7.png": sink.getvalue()}, "pets")
-    page = ROOT / "docs/media.md"
-    job = yaml.safe_load(snippets(page, "yaml")[0].replace("pets/", f"{service.folder}/pets/"))
+    first = {block.language: block.code for block in reversed(blocks(ROOT / "docs/media.md"))}
+    job = yaml.safe_load(first["yaml"].replace("pets/", f"{service.folder}/pets/"))
     assert service.submit(job)["state"] == "ready"
-    code, names = snippets(page, "python")[0].replace("http://localhost:7471", service.url), {}
+    code, names = first["python"].replace("http://localhost:7471", service.url), {}
     exec(code.replace("localhost:7470", service.address), names)
     assert names["classes"] == list(colours)
     pairs = zip(names["batch"]["labels"], names["batch"]["images"], strict=True)
