@@ -85,6 +85,16 @@ class Control:
         """
         return self._change("POST", _route(job, "changes"), parts, key)
 
+    def dry_run(self, job: str, *, partial: bool = False, **parts: Any) -> Json:
+        """Return what `change` would, warnings and all, once any new data has been prepared.
+
+        Nothing is changed. With `partial`, sources that `weights` leaves out keep theirs.
+        """
+        route = _route(job, "dry-run") + ("?partial=true" if partial else "")
+        while (tried := self._ask("POST", route, parts, repeatable=True))["state"] == "preparing":
+            time.sleep(_PAUSE_SECONDS)
+        return tried
+
     def set_weights(
         self, job: str, weights: Mapping[str, float], *, key: str | None = None, **options: Any
     ) -> Json:

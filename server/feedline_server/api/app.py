@@ -42,7 +42,7 @@ def make_app(
         servers=[{"url": "."}],
     )
     app.add_middleware(Gate, tokens=tokens, hosts=hosts)
-    for routes in (rest.job_routes, rest.change_routes, rest.archive_routes):
+    for routes in (rest.job_routes, rest.change_routes, rest.planning_routes, rest.archive_routes):
         app.include_router(
             routes(operations), dependencies=[openapi.TOKEN], responses=openapi.refusals()
         )

@@ -1,14 +1,16 @@
 """The REST routes. They block, so FastAPI runs them on threads."""
 
+from dataclasses import asdict, dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Path, Query
+from fastapi import APIRouter, Depends, Header, Path, Query
 
 from feedline_server.api import openapi
 from feedline_server.api.gate import ThreadedRoute
-from feedline_server.jobs.admin import export_restore
+from feedline_server.jobs.admin import export_restore, present
 from feedline_server.jobs.admin.export_restore import Export
 from feedline_server.jobs.admin.operations import Operations
+from feedline_server.jobs.admin.undo import Undo, undo
 from feedline_server.jobs.changes import schedule
 from feedline_server.jobs.status import reports
 from feedline_server.jobs.status.find import FindReport
@@ -23,14 +25,36 @@ Source = Annotated[str, Path(description="The source's name. It may hold `/`.", 
 ChangeId = Annotated[int, Path(description="The change's `id`.", examples=[1])]
 From = Annotated[int | None, Query(description="The first step. Default: the horizon.")]
 Replace = Annotated[bool, Query(description="Overwrite a job of this name.")]
-Key = Annotated[
+At = Annotated[int | None, Query(ge=0, description="The step to show. Default: the horizon.")]
+Partial = Annotated[bool, Query(description="Sources that `weights` leaves out keep theirs.")]
+Basis = Annotated[
     str | None,
-    Header(
-        alias="Idempotency-Key",
-        max_length=256,
-        description="A repeat under the same key gets the first change, and makes no second.",
+    Query(
+        description="From the answer that the change starts from. It is then refused if "
+        "another has set the same weight, data or size since."
     ),
 ]
+
+
+@dataclass
+class _Sending:
+    """How a change is sent, on whichever route."""
+
+    key: Annotated[
+        str | None,
+        Header(
+            alias="Idempotency-Key",
+            max_length=256,
+            description="A repeat under the same key gets the first change, and makes no second.",
+        ),
+    ] = None
+    basis: Basis = None
+    dry_run: Annotated[
+        bool, Query(description="Give the errors and warnings, and change nothing.")
+    ] = False
+
+
+Sending = Annotated[_Sending, Depends()]
 
 
 class Mixture(StrictModel):
@@ -111,42 +135,47 @@ def change_routes(operations: Operations) -> APIRouter:
 
     @router.post("/changes")
     def make_change(
-        job: Job, spec: Annotated[ChangeSpec, openapi.CHANGE], key: Key = None
+        job: Job,
+        spec: Annotated[ChangeSpec, openapi.CHANGE],
+        sending: Sending,
+        partial: Partial = False,
     ) -> ChangeReport:
         """Change weights, sources and times together, at one step on every rank."""
-        return operations.change(job, spec, key=key)
+        return operations.change(job, spec, partial=partial, **asdict(sending))
 
     @router.put("/mixture")
     def set_mixture(
-        job: Job, mixture: Annotated[Mixture, openapi.MIXTURE], key: Key = None
+        job: Job, mixture: Annotated[Mixture, openapi.MIXTURE], sending: Sending
     ) -> ChangeReport:
         """Set the weight of every source."""
-        return operations.change(job, parse(ChangeSpec, dict(mixture)), key=key)
+        return operations.change(job, parse(ChangeSpec, dict(mixture)), **asdict(sending))
 
     @router.patch("/mixture")
     def adjust_mixture(
-        job: Job, mixture: Annotated[Mixture, openapi.MIXTURE], key: Key = None
+        job: Job, mixture: Annotated[Mixture, openapi.MIXTURE], sending: Sending
     ) -> ChangeReport:
         """Set some weights, and keep the others."""
-        return operations.change(job, parse(ChangeSpec, dict(mixture)), key=key, partial=True)
+        return operations.change(
+            job, parse(ChangeSpec, dict(mixture)), **asdict(sending), partial=True
+        )
 
     @router.put("/sources/{name:path}")
     def set_source(
         job: Job,
         name: Source,
         spec: Annotated[SourceSpec, openapi.SOURCE],
+        sending: Sending,
         step: From = None,
-        key: Key = None,
     ) -> ChangeReport:
         """Add a source, which needs a weight, or swap its data."""
         change = parse(ChangeSpec, {"sources": {name: spec}, "step": step})
-        return operations.change(job, change, key=key)
+        return operations.change(job, change, **asdict(sending))
 
     @router.delete("/sources/{name:path}")
-    def remove_source(job: Job, name: Source, step: From = None, key: Key = None) -> ChangeReport:
+    def remove_source(job: Job, name: Source, sending: Sending, step: From = None) -> ChangeReport:
         """Remove a source."""
         change = parse(ChangeSpec, {"sources": {name: None}, "step": step})
-        return operations.change(job, change, key=key)
+        return operations.change(job, change, **asdict(sending))
 
     @router.get("/changes")
     def list_changes(job: Job) -> list[ChangeSummary]:
@@ -163,6 +192,40 @@ def change_routes(operations: Operations) -> APIRouter:
     def cancel_change(job: Job, id: ChangeId) -> ChangeReport:
         """Cancel a change that is at or past the horizon, or still being prepared."""
         return operations.cancel(job, id)
+
+    return router
+
+
+def planning_routes(operations: Operations) -> APIRouter:
+    """Return the routes that help to work out a change. They change nothing."""
+    router = APIRouter(prefix="/v1/jobs/{job}", tags=["changes"], route_class=ThreadedRoute)
+    registry = operations.registry
+
+    @router.get("/mixture")
+    def get_mixture(job: Job, step: At = None) -> present.MixtureAtStep:
+        """Show the weights and the shape that a change would find at its step."""
+        return present.mixture_at(registry.get(job), step)
+
+    @router.get("/source")
+    def get_source(job: Job, name: str, step: At = None) -> present.SourceAtStep:
+        """Show the keys that a source has at a step, for a swap to start from."""
+        return present.source_at(registry.get(job), name, step)
+
+    @router.get("/changes/{id}/undo")
+    def get_undo(job: Job, id: ChangeId) -> Undo:
+        """Work out a new change that sets back what this one has set. This changes nothing."""
+        return undo(registry.get(job), id)
+
+    # Not a flag of the other routes, which an older replica would ignore and make the change.
+    @router.post("/dry-run")
+    def try_change(
+        job: Job,
+        spec: Annotated[ChangeSpec, openapi.CHANGE],
+        basis: Basis = None,
+        partial: Partial = False,
+    ) -> ChangeReport:
+        """Give a change's errors and warnings. Repeat this while its `state` is `preparing`."""
+        return operations.change(job, spec, partial=partial, basis=basis, dry_run=True)
 
     return router
 

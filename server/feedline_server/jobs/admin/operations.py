@@ -5,18 +5,22 @@ from pathlib import Path
 
 from feedline_server.errors import Conflict, NotFound
 from feedline_server.jobs.admin import export_restore, fork_rewind
+from feedline_server.jobs.admin.dry_run import DryRuns
 from feedline_server.jobs.batches.shard_prefetch import ShardPrefetcher
 from feedline_server.jobs.batches.streamed import ShardResolver
 from feedline_server.jobs.changes import schedule
 from feedline_server.jobs.changes.background import PreparationLoop
+from feedline_server.jobs.changes.basis import Touched, check_basis
 from feedline_server.jobs.state import validation
 from feedline_server.jobs.state.event_logging import log_event, transact_and_log
-from feedline_server.jobs.state.job import Job
+from feedline_server.jobs.state.job import Job, JobSnapshot
+from feedline_server.jobs.state.journal import ChangeEvent
 from feedline_server.jobs.state.registry import Registry
 from feedline_server.jobs.status import reports
 from feedline_server.jobs.status.find import FindReport, find
 from feedline_server.jobs.status.inspect_step import StepReport, step_report
 from feedline_server.jobs.status.reports import ChangeReport, JobStatus
+from feedline_server.spec.base import as_written
 from feedline_server.spec.job import ChangeSpec, JobSpec
 
 
@@ -31,6 +35,7 @@ class Operations:
         self, registry: Registry, preparations: PreparationLoop, prefetcher: ShardPrefetcher
     ) -> None:
         self.registry, self._preparations, self._prefetcher = registry, preparations, prefetcher
+        self._dry_runs = DryRuns(registry, preparations.preparer)
 
     def create(self, spec: JobSpec, base: Path | None = None) -> Job:
         """Make a job, or find it made, and have it prepared."""
@@ -98,16 +103,35 @@ class Operations:
         return find(ShardResolver(self._prefetcher, self.registry.get(name)), source, file, row)
 
     def change(
-        self, name: str, spec: ChangeSpec, *, key: str | None = None, partial: bool = False
+        self,
+        name: str,
+        spec: ChangeSpec,
+        *,
+        key: str | None = None,
+        partial: bool = False,
+        basis: str | None = None,
+        dry_run: bool = False,
     ) -> ChangeReport:
-        """Log a change, and have its data prepared."""
+        """Log a change, and have its data prepared. See `DryRuns`, and `check_basis`."""
+
+        def check_for_conflict(snapshot: JobSnapshot) -> None:
+            if basis is not None:
+                step, touched = schedule.operator_step(snapshot, spec), Touched.by(as_written(spec))
+                check_basis(basis, job.uid, snapshot, touched, step)
+
+        def submit(snapshot: JobSnapshot) -> ChangeEvent:
+            if not schedule.find_repeat(snapshot, spec, key, partial=partial):
+                check_for_conflict(snapshot)
+            return schedule.submit(snapshot, spec, partial=partial, key=key)
+
         job = self.registry.get(name)
-        if not schedule.find_repeat(job.snapshot, spec, key, partial=partial):
+        if dry_run or not schedule.find_repeat(job.snapshot, spec, key, partial=partial):
             step = spec.step or job.snapshot.run_state.horizon
             validation.check_change(job.snapshot.journal, spec, self.registry.resolver, step)
-        change = transact_and_log(
-            job, lambda snapshot: schedule.submit(snapshot, spec, partial=partial, key=key)
-        )
+        if dry_run:
+            check_for_conflict(job.snapshot)
+            return self._dry_runs.report(job, spec, partial=partial)
+        change = transact_and_log(job, submit)
         if change.state == "preparing":
             self._preparations.look_at(job)
         return reports.change_report(job.snapshot, change)

@@ -37,7 +37,7 @@ class PreparationLoop:
     """
 
     def __init__(self, registry: Registry, preparer: Preparer) -> None:
-        self._registry, self._preparer = registry, preparer
+        self._registry, self.preparer = registry, preparer
         self._replica = uuid.uuid4().hex
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._keepers: dict[Job, tuple[threading.Thread, threading.Event]] = {}
@@ -65,7 +65,7 @@ class PreparationLoop:
         with self._lock:
             self._closing.set()
             keepers = list(self._keepers.values())
-        self._preparer.close()
+        self.preparer.close()
         for thread, wake in keepers:
             wake.set()
             thread.join()
@@ -158,7 +158,7 @@ class PreparationLoop:
 
     def _prepare_job(self, before: JobSnapshot, progress: Callable[[Progress], None]) -> _Landing:
         resolver = self._registry.resolver_for(before)
-        events = initialize.prepare(before, self._preparer, resolver, progress)
+        events = initialize.prepare(before, self.preparer, resolver, progress)
         # Walking a long schedule once leaves the snapshots from which every later seek starts.
         trial = JobSnapshot(before.journal.extended(events), before.run_state, 0, before.cache)
         if trial.journal.log:
@@ -183,6 +183,6 @@ class PreparationLoop:
                 landing(snapshot, change.revised(warnings=warnings), spec, data)
 
         at, resolvers = job_at(before), (registry.resolver, registry.resolver_for(before))
-        data = new_data.prepare(at, spec, self._preparer, *resolvers, progress)
+        data = new_data.prepare(at, spec, self.preparer, *resolvers, progress)
         warnings = new_data.check_vocabulary(at, data)
         return land

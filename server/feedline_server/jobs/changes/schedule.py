@@ -46,14 +46,9 @@ def submit(
         return earlier
     change = draft(snapshot, spec, "operator", partial=partial, key=key)
     step = operator_step(snapshot, spec)
-    ahead = [
-        queued
-        for queued in snapshot.journal.queue
-        if not queued.asked and queued.request.get("step", 0) <= step
-    ]
-    if not (spec.needs_data or (ahead and _names_new_source(snapshot, spec, step, ahead))):
+    if not (spec.needs_data or awaits_queue(snapshot, spec)):
         return schedule_at_horizon(snapshot, change, spec, NO_DATA)
-    check_before_preparing(snapshot, change, spec, step, ahead)
+    check_before_preparing(snapshot, change, spec, step, _queued_by(snapshot, step))
     snapshot.append(change)
     return change
 
@@ -77,22 +72,26 @@ def check_before_preparing(
         weights.check_before_preparing(spec, partial=change.partial)
 
 
-def _names_new_source(
-    snapshot: JobSnapshot, spec: ChangeSpec, step: int, ahead: Iterable[ChangeEvent]
-) -> bool:
+def awaits_queue(snapshot: JobSnapshot, spec: ChangeSpec) -> bool:
     """Tell whether a change names a source, or a part of one, that only a queued change brings."""
+    step = operator_step(snapshot, spec)
     coming = {
         name
-        for queued in ahead
+        for queued in _queued_by(snapshot, step)
         for name, source in queued.request.get("sources", {}).items()
         if source
     }
-    present = JobAtStep.of(snapshot, step).mixture.sources
     return any(
-        not expand_name(name, present)
-        and any(name == new or name.startswith(f"{new}/") for new in coming)
-        for name in (*(spec.weights or ()), *spec.sources, *spec.exclude)
+        any(name == new or name.startswith(f"{new}/") for new in coming)
+        and not expand_name(name, JobAtStep.of(snapshot, step).mixture.sources)
+        for name in (*(spec.weights or ()), *spec.sources, *spec.exclude, *spec.append)
     )
+
+
+def _queued_by(snapshot: JobSnapshot, step: int) -> list[ChangeEvent]:
+    """Return the operators' changes that wait for their data, and may land up to a step."""
+    queue = snapshot.journal.queue
+    return [each for each in queue if not each.asked and each.request.get("step", 0) <= step]
 
 
 def find_repeat(

@@ -108,6 +108,8 @@ class ChangeReport(ChangeSummary):
 
     shares: dict[str, float] | None
     later: list[ChangeSummary]
+    dry_run: bool = False
+    """Whether it was only tried, so that the job is as it was."""
 
 
 def job_status(job: Job) -> JobStatus:

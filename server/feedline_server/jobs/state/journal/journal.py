@@ -39,6 +39,8 @@ class Journal:
     """By id, in the order of their latest events."""
     counts: dict[str, dict[int, FileStats]] = field(default_factory=dict)
     """By a streamed source's fingerprint, then by the number of the file."""
+    stored_at: dict[int, int] = field(default_factory=dict)
+    """By a change's id, the version that its latest event brought."""
 
     @classmethod
     def of(cls, events: Sequence[Event]) -> "Journal":
@@ -57,8 +59,10 @@ class Journal:
         prepared, error, changes = self.prepared, self.error, dict(self.changes)
         recounted = {event.fingerprint for event in events if isinstance(event, Counted)}
         counts = self.counts | {key: dict(self.counts.get(key, {})) for key in recounted}
-        for event in events:
+        stored_at = dict(self.stored_at)
+        for version, event in enumerate(events, self.version + 1):
             if isinstance(event, ChangeEvent):
+                stored_at[event.id] = version
                 earlier = changes.pop(event.id, None)
                 changes[event.id] = event.following(earlier) if earlier else event
             elif isinstance(event, Counted):
@@ -68,7 +72,9 @@ class Journal:
             elif isinstance(event, Failed):
                 error = event.error
         version = self.version + len(events)
-        return Journal(self.created, self.spec, version, prepared, error, changes, counts)
+        return Journal(
+            self.created, self.spec, version, prepared, error, changes, counts, stored_at
+        )
 
     @cached_property
     def log(self) -> list[ChangeEvent]:
