@@ -6,6 +6,8 @@ import { brief, count, percent, rounded } from "./format.js";
 
 const MARGIN = { left: 42, right: 12, top: 26, bottom: 22 };
 const MOST_DWARFING = 5;
+/** The least pixels between two sources. */
+const GAP = 3;
 const box = byId("chart");
 let report = null;
 let inspect;
@@ -41,7 +43,24 @@ const spanAt = (step) => spans().findLast(({ start }) => start <= step);
 
 /** The highest share that any of the first so many series comes to. */
 const peak = (many) =>
-  Math.max(...[...report.target, ...report.delivered].flatMap(({ shares }) => shares.slice(0, many)));
+  Math.max(...[...report.target, ...report.delivered, ...report.ranges]
+    .flatMap(({ shares, high }) => (shares ?? high ?? []).slice(0, many)));
+
+/** Move heights that would hide each other apart, each group around its own mean. */
+function apart(heights) {
+  const groups = [];
+  const top = (group) => group.reduce((sum, n) => sum + heights[n], 0) / group.length - (GAP * (group.length - 1)) / 2;
+  for (const index of [...heights.keys()].sort((a, b) => heights[a] - heights[b])) {
+    let group = [index];
+    while (groups.length && top(groups.at(-1)) + GAP * groups.at(-1).length > top(group)) {
+      group = [...groups.pop(), ...group];
+    }
+    groups.push(group);
+  }
+  const moved = [];
+  for (const group of groups) group.forEach((index, place) => (moved[index] = top(group) + GAP * place));
+  return moved;
+}
 
 function draw() {
   if (!report || !box.clientWidth) {
@@ -62,11 +81,12 @@ function draw() {
   const span = pointed === null ? null : spanAt(pointed);
   fill(box, svg("svg", { width: box.clientWidth, height: box.clientHeight, "aria-hidden": true },
     band("future", report.cursor, lastStep()),
+    report.ranges.filter(({ low }) => !low).map(({ start, stop }) => band("unread", start, stop - 1)),
     span && band("pointed", span.start, span.stop),
     axes(levels, y),
     marks(top, bottom),
     svg("line", { class: "now", x1: x(report.cursor), x2: x(report.cursor), y1: top, y2: bottom }),
-    drawn.flatMap(({ colour }, index) => curves(index, colour, y))));
+    curves(drawn, y)));
   showLegend(series, span ?? report.delivered.at(-1) ?? spanAt(0));
 }
 
@@ -97,18 +117,37 @@ function marks(top, bottom) {
   });
 }
 
-function curves(index, colour, y) {
-  const line = (kind, isIn) => {
-    const points = report.target.filter(isIn).map(({ step, shares }) => `${x(step)},${y(shares[index])}`);
+/** Bands where changes are too dense to tell apart, then the lines, then the dots. */
+function curves(series, y) {
+  const heights = (shares) => apart(shares.slice(0, series.length).map(y));
+  const targets = report.target.map(({ step, shares }) => ({ step, ys: heights(shares) }));
+  const line = (kind, isIn) => series.map(({ colour }, index) => {
+    const points = targets.filter(isIn).map(({ step, ys }) => `${x(step)},${ys[index]}`);
     return svg("polyline", { class: kind, stroke: colour, points: points.join(" ") });
-  };
-  const r = plotWidth() < 500 ? 2 : 3.25;
+  });
+  const range = ({ start, stop, low, high }) => series.map(({ colour }, index) => svg("rect", {
+    class: "range", fill: colour, x: x(start), width: x(stop - 1) - x(start),
+    y: y(high[index]), height: Math.max(0, y(low[index]) - y(high[index])),
+  }));
+  const r = plotWidth() < 500 ? 2 : 3;
+  const dots = ({ start, stop, shares }) => heights(shares).map((cy, index) =>
+    svg("circle", { class: "delivered", fill: series[index].colour, r, cx: x((start + stop - 1) / 2), cy }));
   return [
-    line("target", ({ step }) => step <= report.cursor),
-    line("planned", ({ step }) => step >= report.cursor),
-    ...report.delivered.map(({ start, stop, shares }) =>
-      svg("circle", { class: "delivered", fill: colour, r, cx: x((start + stop - 1) / 2), cy: y(shares[index]) })),
+    ...report.ranges.filter(({ low }) => low).flatMap(range),
+    ...line("target", ({ step }) => step <= report.cursor),
+    ...line("planned", ({ step }) => step >= report.cursor),
+    ...report.delivered.flatMap(dots),
   ];
+}
+
+/** Say what the chart has had to sum up. */
+function caveats() {
+  const { ranges, marks, marks_left_out: leftOut } = report;
+  return [
+    leftOut > 0 && `${count(marks.length)} of ${count(marks.length + leftOut)} changes are flagged.`,
+    ranges.length > 0 && "Where changes are too dense to draw, a band spans the target's least and most.",
+    ranges.some(({ low }) => !low) && "The changes in the grey steps are still being read.",
+  ].filter(Boolean).join(" ");
 }
 
 function showLegend(series, { start, stop, shares, isPlanned }) {
@@ -118,6 +157,7 @@ function showLegend(series, { start, stop, shares, isPlanned }) {
     series.map(({ name, colour }, index) => el("span", {}, named(name, colour), percent(shares[index]))),
     el("span", { class: "spacer" }),
     el("span", { class: "muted" }, isPlanned ? `Planned at step ${count(start)}` : `Delivered in ${steps}`),
+    caveats() && el("p", { class: "muted small" }, caveats()),
   );
 }
 
@@ -132,8 +172,10 @@ function stepUnder({ clientX }) {
 }
 
 box.addEventListener("pointermove", (event) => report && point(stepUnder(event)));
-box.addEventListener("pointerleave", () => point(null));
-box.addEventListener("blur", () => point(null));
+for (const leaving of ["pointerleave", "blur"]) {
+  // The keyboard comes back to the same step from the step's dialog.
+  box.addEventListener(leaving, () => byId("inspect").open || point(null));
+}
 box.addEventListener("click", (event) => report && inspect(stepUnder(event)));
 box.addEventListener("keydown", (event) => {
   if (!report || !["ArrowLeft", "ArrowRight", "Enter"].includes(event.key)) return;

@@ -43,7 +43,17 @@ export function fill(node, ...children) {
   lock(next);
   if (next.isEqualNode(node)) return;
   node.replaceChildren(...next.childNodes);
-  if (!place) return;
+  if (place) focusAt(node, place);
+}
+
+/** Return a function that takes the keyboard back to its control, even if `fill` has replaced that. */
+export function bookmark() {
+  const focused = document.activeElement;
+  const [panel, place] = [focused.closest("[id]"), placeOf(focused)];
+  return () => (focused.isConnected ? focused.focus({ preventScroll: true }) : panel && focusAt(panel, place));
+}
+
+function focusAt(node, place) {
   const twin = [...node.querySelectorAll(CONTROLS)].find((control) => placeOf(control) === place);
   (twin ?? node).focus({ preventScroll: true });
 }
@@ -74,6 +84,8 @@ export function say(banner, message, tone = "bad") {
 }
 
 export const badge = (text, tone = "") => el("span", { class: `badge ${tone}` }, text);
+export const link = (text, onclick, attributes = {}) =>
+  el("button", { type: "button", class: "link", onclick, ...attributes }, text);
 export const remark = (text) => el("p", { class: "muted" }, text);
 export const number = (text) => el("td", { class: "number" }, text);
 

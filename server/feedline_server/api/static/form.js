@@ -11,9 +11,9 @@ const PREPARING_MS = 500;
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 const openJob = () => new URLSearchParams(location.hash.slice(1)).get("job");
 
-/** Show what a change that needs no typing would do, and make it on Apply. */
-export function confirmChange(title, body) {
-  new ChangeForm({ id: "confirm", title, read: () => ({ body }), confirms: true }).open().submit();
+/** Show what a change that needs no typing would do, and make it on Apply. `done` gets the change. */
+export function confirmChange(title, body, done) {
+  new ChangeForm({ id: "confirm", title, read: () => ({ body }), done, confirms: true }).open().submit();
 }
 
 export class ChangeForm {
@@ -90,8 +90,10 @@ export class ChangeForm {
   async #send(change) {
     this.#isSending = this.#close.disabled = true;
     try {
-      follow(await this.#ask(change, false), this.#job);
+      const made = await this.#ask(change, false);
+      follow(made, this.#job);
       this.#dialog.close();
+      this.#options.done?.(made);
     } finally {
       this.#isSending = this.#close.disabled = false;
     }

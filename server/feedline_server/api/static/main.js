@@ -4,7 +4,7 @@ import { jobPath, request, token } from "./api.js";
 import { showChart } from "./chart.js";
 import { setCharted } from "./colours.js";
 import { byId, el, fill, say } from "./dom.js";
-import { openStep } from "./inspect.js";
+import { followStep, openStep } from "./inspect.js";
 import { showLog } from "./log.js";
 import { follow, showNotice } from "./notice.js";
 import { Poller } from "./poller.js";
@@ -24,7 +24,6 @@ let job, overview, speedAt;
 const finder = new Poller(() => request("v1/jobs"), showFirstJob, showTrouble);
 const watcher = new Poller(() => request(`${jobPath(job)}/overview`), showJob, showTrouble);
 const charter = new Poller(() => request(`${jobPath(job)}/shares`), showShares, showChartTrouble);
-const inspect = (step) => openStep(overview.status, step);
 
 function showOnly(page) {
   for (const id of ["login", "empty", "missing", "job"]) byId(id).hidden = id !== page;
@@ -78,7 +77,8 @@ function showJob(next) {
   showSummary(status, speed);
   showSources(status);
   showRanks(status.run, speed);
-  showLog(next, inspect);
+  showLog(next, openStep);
+  followStep(next);
   showNotice(changes);
   if (byId("prepared").hidden) charter.stop();
   else if (logMoved || !charter.running) charter.now();
@@ -88,7 +88,7 @@ function showJob(next) {
 
 function showShares(shares) {
   setCharted(shares.sources);
-  showChart(shares, inspect);
+  showChart(shares, openStep);
   showSources(overview.status);
   return CHART_MS;
 }
@@ -138,7 +138,7 @@ byId("jobs").addEventListener("change", (event) => location.assign(fragmentOf(ev
 byId("source-filter").addEventListener("input", () => showSources(overview.status));
 byId("open-reweight").addEventListener("click", () => openReweight(overview.status, changed));
 byId("open-swap").addEventListener("click", () => openSwap(overview.status, changed));
-byId("open-inspect").addEventListener("click", () => inspect(Math.max(0, overview.status.cursor - 1)));
+byId("open-inspect").addEventListener("click", () => openStep(Math.max(0, overview.status.cursor - 1)));
 for (const button of document.querySelectorAll("[data-close]")) {
   button.addEventListener("click", () => button.closest("dialog").close());
 }

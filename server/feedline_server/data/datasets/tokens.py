@@ -1,8 +1,10 @@
 """What every layout of tokens offers, however it is stored."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +24,7 @@ from feedline_server.data.tokenization.tokenizer import decode
 from feedline_server.errors import Damaged
 
 _T = TypeVar("_T")
+_CONTEXT_IDS = 8
 
 
 class TokenDataset(ABC):
@@ -169,8 +172,20 @@ class TokenDataset(ABC):
         labelled = np.ones(length, bool) if mask is None else np.array(mask[start:][:length], bool)
         labelled[0] = False
         edges = np.flatnonzero(np.diff(labelled, prepend=False, append=False)).tolist()
-        places = [len(self.decode(ids[:edge])) for edge in edges]
+        places = self._characters_before(edges, ids)
         return self.decode(ids), list(zip(places[::2], places[1::2], strict=True))
+
+    def _characters_before(self, edges: list[int], ids: list[int]) -> list[int]:
+        """Count the characters before each of some ids, without decoding from the first each time.
+
+        What an id gives depends on a few before it, so each part is decoded after earlier ones.
+        """
+        bounds, places = [0, *edges], [0]
+        for start, stop in pairwise(bounds):
+            context = bounds[max(0, bisect_right(bounds, start - _CONTEXT_IDS) - 1)]
+            before, after = (len(self.decode(ids[context:end])) for end in (start, stop))
+            places.append(places[-1] + after - before)
+        return places[1:]
 
     def answer_of(self, segment: Segments) -> str | None:
         """Return the `target` or `label` of one segment's record, if it has any."""
@@ -188,5 +203,7 @@ def preview_of(row: Sequence[tuple[TokenDataset, Segments]]) -> str:
         start["length"] = np.minimum(start["length"], PREVIEW_CHARACTERS + 1 - len(ids))
         ids += data.ids(start)
     first, segment = row[0]
-    text, answer = shorten(first.decode(ids)), first.answer_of(segment)
+    # So many ids may give fewer characters than `shorten` would cut.
+    is_cut = len(ids) < sum(int(each["length"].sum()) for _, each in row)
+    text, answer = shorten(first.decode(ids) + "…" * is_cut), first.answer_of(segment)
     return text if answer is None else f"{text} → {shorten(answer)}"

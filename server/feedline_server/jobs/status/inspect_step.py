@@ -30,6 +30,8 @@ class RecordPlace(BaseModel):
     """The start and stop in `text` of each part that is trained on, counted in code points."""
     answer: str | None = None
     """Its `target` or `label`."""
+    tokens: int | None = None
+    """With `full`, how many of its tokens the row holds."""
 
 
 _Described = tuple[list[RecordPlace], str]
@@ -43,6 +45,9 @@ class RowReport(BaseModel):
     epoch: int
     records: list[RecordPlace]
     preview: str
+    """The start of its text, which ends in `…` where it is cut."""
+    streamed: bool = False
+    """Whether its source is, so that its records can be neither found nor excluded."""
 
 
 class StepReport(BaseModel):
@@ -75,6 +80,7 @@ def step_report(
             epoch=draws.epoch[row],
             records=records,
             preview=preview,
+            streamed=block.sources[draws.source[row]].is_streamed,
         )
         for row, (records, preview) in zip(page, describe(block, page, full=full), strict=True)
     ]
@@ -108,6 +114,7 @@ def _token_rows(block: Block, page: range, *, full: bool) -> Iterator[_Described
             if full:
                 (record.text, labelled), record.answer = data.text_of(own), data.answer_of(own)
                 record.labelled = labelled if record.answer is None else []
+                record.tokens = int(own["length"][0])
             texts.append((data, own))
         yield records, preview_of(texts)
 
