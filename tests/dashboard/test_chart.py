@@ -18,6 +18,12 @@ def spikes(many, gap, ramp_steps=0):
     return [c for s in starts for c in (up | {"step": s}, down | {"step": s + ramp_steps + 1})]
 
 
+def shares(service, job):
+    """The chart, once it has all its bands."""
+    reports = (service.rest("GET", f"/v1/jobs/{job}/shares").json() for _ in range(100))
+    return next(each for each in reports if all(band["low"] for band in each["ranges"]))
+
+
 def test_sources_with_equal_shares_lie_side_by_side(browser, service):
     page = Page(browser, service, service.job(dict.fromkeys("abcd", 40)))
     page.sees("#legend", "25.0%")
@@ -28,9 +34,7 @@ def test_sources_with_equal_shares_lie_side_by_side(browser, service):
 @pytest.mark.parametrize("ramp_steps", [0, 5])
 @pytest.mark.parametrize("many", [15, 200])
 def test_every_change_is_on_the_line_or_within_a_band(service, many, ramp_steps):
-    job = service.job(schedule=spikes(many, 37, ramp_steps))
-    reports = (service.rest("GET", f"/v1/jobs/{job}/shares").json() for _ in range(100))
-    report = next(each for each in reports if all(band["low"] for band in each["ranges"]))
+    report = shares(service, service.job(schedule=spikes(many, 37, ramp_steps)))
     line = {point["step"]: point["shares"][0] for point in report["target"]}
     for peak in range(3 + ramp_steps, many * 37, 37):
         bands = [band for band in report["ranges"] if band["start"] <= peak < band["stop"]]
@@ -38,6 +42,18 @@ def test_every_change_is_on_the_line_or_within_a_band(service, many, ramp_steps)
     assert bool(report["ranges"]) == (many == 200)
     assert len(line) < 300
     assert len(report["marks"]) + report["marks_left_out"] == 2 * many
+
+
+def test_a_source_that_leads_for_one_step_is_charted_and_the_others_have_a_band(service):
+    paused = {"z": {"path": service.rows("a", 40), "weight": 0}}
+    spec = service.spec(dict.fromkeys("abcdefghij", 40), schedule=spikes(200, 9))
+    spec["sources"] |= paused
+    spec["schedule"] += [{"step": 45, "weights": {"z": 90}}, {"step": 46, "weights": {"z": 0}}]
+    report = shares(service, service.submit(spec)["name"])
+    assert (report["sources"][-1], report["others"]) == ("z", True)
+    (band,) = (band for band in report["ranges"] if band["start"] <= 45 < band["stop"])
+    assert band["high"][-2] == pytest.approx(0.9)
+    assert (band["low"][-1], band["high"][-1]) == pytest.approx((0.03, 0.3))
 
 
 def test_dense_changes_are_drawn_as_bands(browser, service):
@@ -69,7 +85,7 @@ def test_a_band_has_the_extremes_of_its_steps_as_sources_run_out(edits, rows, st
     assert ranges.read(timeline, [span], seconds=0) == {span: None}
     found = ranges.read(timeline, [span], seconds=60)[span]
     for name in sources:
-        shares = [timeline.phase_at(step).shares.get(name, 0) for step in span]
+        own = [timeline.phase_at(step).shares.get(name, 0) for step in span]
         extremes = found.low.get(name, 0), found.high.get(name, 0)
-        assert extremes == pytest.approx((min(shares), max(shares)))
+        assert extremes == pytest.approx((min(own), max(own)))
     assert ranges.read(timeline, [span], seconds=0) == {span: found}

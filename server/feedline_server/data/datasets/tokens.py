@@ -203,7 +203,8 @@ def preview_of(row: Sequence[tuple[TokenDataset, Segments]]) -> str:
         start["length"] = np.minimum(start["length"], PREVIEW_CHARACTERS + 1 - len(ids))
         ids += data.ids(start)
     first, segment = row[0]
-    # So many ids may give fewer characters than `shorten` would cut.
-    is_cut = len(ids) < sum(int(each["length"].sum()) for _, each in row)
-    text, answer = shorten(first.decode(ids) + "…" * is_cut), first.answer_of(segment)
-    return text if answer is None else f"{text} → {shorten(answer)}"
+    text, answer = first.decode(ids), first.answer_of(segment)
+    # So many ids may give fewer characters than `shorten` would cut, and end within one.
+    if len(ids) < sum(int(each["length"].sum()) for _, each in row):
+        text = text.removesuffix("\N{REPLACEMENT CHARACTER}") + "…"
+    return shorten(text) if answer is None else f"{shorten(text)} → {shorten(answer)}"
