@@ -1,7 +1,6 @@
 """The iterator that a training loop reads."""
 
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
@@ -347,8 +346,7 @@ class Loader:
         session, pipeline, parts = self._session, self._pipeline, self._micro_batches
         steps = math.ceil((pipeline.workers + 1) / parts)
         session.keep_ahead(steps)
-        started = time.monotonic()
-        try:
+        with session.waiting():
             while True:
                 wanted, arrived = list(self._pending), session.upcoming(steps)
                 for frame, step in arrived:
@@ -356,8 +354,6 @@ class Loader:
                 pipeline.work_on(wanted, self.rank)
                 if pipeline.wait(wanted[0], None if len(arrived) == steps else _ARRIVAL_POLL):
                     return pipeline.take(wanted[0])
-        finally:
-            session.count_wait(time.monotonic() - started)
 
     def _send_change(self, change: _Json) -> _Json:
         self._check_open()

@@ -41,6 +41,7 @@ def chromium():
     flags.append("host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     for flag in flags + ["no-sandbox"] * (os.geteuid() == 0):
         options.add_argument(f"--{flag}")
+    options.accept_insecure_certs = True  # The tests are their own authority.
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     # With the driver's path given, Selenium downloads nothing and sends no statistics.
     with webdriver.Chrome(options, webdriver.ChromeService(require("chromedriver"))) as driver:

@@ -35,10 +35,8 @@ def test_a_wrong_token_is_asked_for_again_and_a_reader_may_only_look(browser, se
     page = Page(browser, service, service.job(), "wrong")
     page.sees("#login", "The token is wrong")
     page.log_in("reader")
-    page.sees("#state", "ready")
-    page.find("#open-reweight").click()
-    page.find("#reweight [type=submit]").click()
-    page.sees("#reweight", "The reader token may change no job")
+    page.sees("#read-only", "Read-only")
+    assert not page.find("#open-reweight").is_enabled()
 
 
 def test_delivered_shares_are_those_of_the_rows_that_came(service):

@@ -5,13 +5,14 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
 from feedline._batches.frame import Frame
 from feedline._malloc import raise_mmap_threshold
 from feedline._rpc import rebalancing
+from feedline._rpc.busy_clock import BusyClock
 from feedline._rpc.channel import Calls, FailoverChannel, ProgressTimeout
 from feedline._rpc.direct import DirectReader
 from feedline._wire import split_reply
@@ -22,6 +23,8 @@ _STEPS_BEFORE_SKIPPING_TOTALS = 100
 _REPORT_EVERY = 0.5
 _REPORT_EVERY_PER_RANK = 1 / 1000
 _REPORT_AT_MOST_EVERY = 0.005
+_INTERVALS_AT_ONE_STEP = 4
+"""A rank that stays at a step reports this much less often, as only its times have moved."""
 _FIRST_REPLY, _FIRST_REPLY_PER_RANK = 5.0, 1 / 32
 """Seconds that a stream may stay silent at its start. A large launch keeps a server busy."""
 
@@ -29,6 +32,11 @@ _FIRST_REPLY, _FIRST_REPLY_PER_RANK = 5.0, 1 / 32
 def report_interval(rank: int, world_size: int) -> float:
     """Return the most seconds between a reader's reports. Thousands report less often, in turn."""
     return max(_REPORT_EVERY, (world_size + rank) / 2 * _REPORT_EVERY_PER_RANK)
+
+
+def _has_moved(progress: pb.Progress, reported: pb.Progress) -> bool:
+    keys = "finished", "handed", "steps_ahead", "skip_labelled"
+    return any(getattr(progress, key) != getattr(reported, key) for key in keys)
 
 
 class _Attempt:
@@ -77,6 +85,8 @@ class Prefetcher:
         self.history = ""
         """The hash of the changes below `step`."""
         self.waited = 0.0
+        self._waiting_since: float | None = None
+        self._busy = BusyClock()
         self.steps_ahead = 0
         """How many of the next steps are to be at hand, for a transform to work on."""
         self.needs_labelled = False
@@ -111,6 +121,7 @@ class Prefetcher:
             self.step, self.history = self.step + 1, frame.history
             if self.step == frame.stop:
                 self._frames.popleft()
+                self._busy.thread = threading.get_ident()
                 self._attempt.report_due.set()
             return frame
 
@@ -141,13 +152,25 @@ class Prefetcher:
     def progress(self) -> pb.Progress:
         """Return how far the loop has come."""
         taken = self.step - self.opened.step if self.opened else 0
+        waited, since = self.waited, self._waiting_since  # In this order, no wait counts twice.
         return pb.Progress(
             finished=self.finished,
             handed=self.step,
-            waited=self.waited,
+            waited=waited + (0 if since is None else time.monotonic() - since),
+            busy=self._busy.seconds,
             steps_ahead=self.steps_ahead,
             skip_labelled=taken > _STEPS_BEFORE_SKIPPING_TOTALS and not self.needs_labelled,
         )
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Count the block as a wait for data. The server hears of it while it lasts."""
+        self._waiting_since = since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._waiting_since = None
+            self.waited += time.monotonic() - since
 
     def refresh(self) -> None:
         """Drop what was prefetched, and ask for it again."""
@@ -168,19 +191,17 @@ class Prefetcher:
     def stop(self) -> None:
         """Stop receiving."""
         self._stopped = True
+        self._busy.stop()
         self._attempt.end()
         if threading.current_thread() is not self._thread:
             self._thread.join(1)
 
     def _wait_for_frame(self) -> bool:
-        started = time.monotonic()
         self._timeout.restart()
         self._attempt.report_due.set()
-        try:
+        with self.waiting():
             while not self._frames and not self._ended:
                 self._wait()
-        finally:
-            self.waited += time.monotonic() - started
         return bool(self._frames)
 
     def _wait(self) -> None:
@@ -318,6 +339,8 @@ class Prefetcher:
             self.opened = reply.opened
             self.step = self.finished = reply.opened.step
             self.history = reply.opened.history
+            if reply.opened.generation and self._request.world_size > 1 and not self._stopped:
+                self._busy.start()
         if not reply.HasField("opened"):  # A replica with another cache gets that far.
             self._timeout.refusals.clear()
         self._timeout.recovered()
@@ -329,6 +352,7 @@ class Prefetcher:
         reported, interval = request.progress, report_interval(request.rank, request.world_size)
         rebalance_at = time.monotonic() + rebalancing.interval(request.world_size)
         reply_by = time.monotonic() + self._first_reply
+        times_due = time.monotonic() + _INTERVALS_AT_ONE_STEP * interval
         while not attempt.over:
             if not attempt.has_reply and time.monotonic() > reply_by:
                 # A proxy answers pings for a replica that has hung, and may pick another next time.
@@ -345,7 +369,8 @@ class Prefetcher:
             attempt.report_due.clear()
             with self._lock:
                 progress = self.progress()
-            if progress != reported:
-                reported = progress
+            has_times = progress.HasField("busy") or progress.waited != reported.waited
+            if _has_moved(progress, reported) or (has_times and time.monotonic() > times_due):
+                reported, times_due = progress, time.monotonic() + _INTERVALS_AT_ONE_STEP * interval
                 yield pb.ReadRequest(progress=progress).SerializeToString()
                 time.sleep(_REPORT_AT_MOST_EVERY)  # A report costs both ends half a frame.

@@ -2,6 +2,7 @@
 
 import json
 import weakref
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from feedline import _checks
@@ -39,10 +40,9 @@ class Session:
         """The seconds spent waiting for data."""
         return self._waited + (self._prefetcher.waited if self._prefetcher else 0)
 
-    def count_wait(self, seconds: float) -> None:
-        """Add to the time that this reader has waited in its run, which the server is told."""
-        if self._prefetcher:
-            self._prefetcher.waited += seconds
+    def waiting(self) -> AbstractContextManager[None]:
+        """Count a block as time that this reader waits in its run, which the server is told."""
+        return self._prefetcher.waiting() if self._prefetcher else nullcontext()
 
     @property
     def step(self) -> int:

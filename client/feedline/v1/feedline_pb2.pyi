@@ -78,18 +78,20 @@ class Names(_message.Message):
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("finished", "handed", "waited", "skip_labelled", "steps_ahead")
+    __slots__ = ("finished", "handed", "waited", "skip_labelled", "steps_ahead", "busy")
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     HANDED_FIELD_NUMBER: _ClassVar[int]
     WAITED_FIELD_NUMBER: _ClassVar[int]
     SKIP_LABELLED_FIELD_NUMBER: _ClassVar[int]
     STEPS_AHEAD_FIELD_NUMBER: _ClassVar[int]
+    BUSY_FIELD_NUMBER: _ClassVar[int]
     finished: int
     handed: int
     waited: float
     skip_labelled: bool
     steps_ahead: int
-    def __init__(self, finished: _Optional[int] = ..., handed: _Optional[int] = ..., waited: _Optional[float] = ..., skip_labelled: bool = ..., steps_ahead: _Optional[int] = ...) -> None: ...
+    busy: float
+    def __init__(self, finished: _Optional[int] = ..., handed: _Optional[int] = ..., waited: _Optional[float] = ..., skip_labelled: bool = ..., steps_ahead: _Optional[int] = ..., busy: _Optional[float] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
     __slots__ = ("open", "progress")

@@ -46,7 +46,7 @@ def make_app(
         app.include_router(
             routes(operations), dependencies=[openapi.TOKEN], responses=openapi.refusals()
         )
-    app.include_router(dashboard.routes(operations.registry))
+    app.include_router(dashboard.routes(operations.registry, tokens))
     app.add_exception_handler(errors.ServerError, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse_malformed)
 

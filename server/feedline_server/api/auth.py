@@ -39,6 +39,14 @@ class Tokens:
         if changes and not is_full:
             raise Denied("The reader token may change no job. Use the server's FEEDLINE_TOKEN.")
 
+    def may_change(self, authorization: str | None) -> bool:
+        """Tell whether a request that has been let in could also change a job."""
+        try:
+            self.check(authorization, changes=True)
+        except Denied:
+            return False
+        return True
+
 
 def _hash(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()

@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from feedline_server.api import openapi
+from feedline_server.api.auth import Tokens
 from feedline_server.errors import NotFound
 from feedline_server.jobs.state.registry import Registry
 from feedline_server.jobs.status.mixture_chart import MixtureChart, SharesReport
@@ -32,7 +33,7 @@ _HEADERS = {
 }
 
 
-def routes(registry: Registry) -> APIRouter:
+def routes(registry: Registry, tokens: Tokens) -> APIRouter:
     """Return the page, its files and its data."""
     router, chart = (
         APIRouter(tags=["jobs"], dependencies=[openapi.TOKEN], responses=openapi.refusals()),
@@ -52,9 +53,10 @@ def routes(registry: Registry) -> APIRouter:
         return Response(file.read_bytes(), headers=_HEADERS, media_type=_TYPES[file.suffix])
 
     @router.get("/v1/jobs/{job}/overview", response_model=Overview)
-    def get_overview(job: str) -> Response:
+    def get_overview(job: str, request: Request) -> Response:
         """Show a job's status, at most 50 of its changes in words, and the names of all jobs."""
-        return _timed(lambda: overview(registry.get(job), registry.store.names()))
+        read_only = not tokens.may_change(request.headers.get("authorization"))
+        return _timed(lambda: overview(registry.get(job), registry.store.names(), read_only))
 
     @router.get("/v1/jobs/{job}/shares", response_model=SharesReport)
     def get_shares(job: str) -> Response:

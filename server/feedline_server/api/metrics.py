@@ -22,7 +22,8 @@ from feedline_server.api.health import Health
 from feedline_server.jobs.state.job import Job
 from feedline_server.jobs.state.registry import Registry
 from feedline_server.jobs.status import reports
-from feedline_server.jobs.status.reports import ChangeSummary, JobStatus, ReaderStatus
+from feedline_server.jobs.status.ranks import ReaderStatus
+from feedline_server.jobs.status.reports import ChangeSummary, JobStatus
 
 _FRAME_SECONDS = 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5
 _JOB_STATES = *get_args(JobStatus.model_fields["state"].annotation), "unreadable"
@@ -34,6 +35,7 @@ _FAMILIES = {
     "job_changes": "The job's changes, by state.",
     "job_world_size": "The ranks of the job's latest run.",
     "job_live_ranks": "Those of them that have a live reader.",
+    "job_stragglers": "Those of them that hold up the others.",
     "source_share": "The source's share of the mixture at the cursor.",
     "source_drawn_samples": "The samples drawn from the source below the cursor.",
     "source_epochs": "The passes over the source below the cursor.",
@@ -136,6 +138,7 @@ def _of_job(job: Job) -> Iterator[_Sample]:
             yield "source_skipped", {"source": name, "reason": reason}, count
     yield "job_world_size", {}, status.run.world_size if status.run else 0
     yield "job_live_ranks", {}, status.run.live_ranks if status.run else 0
+    yield "job_stragglers", {}, status.run.stragglers if status.run else 0
     yield from _of_ranks(status.run.readers if status.run else [])
 
 

@@ -20,12 +20,12 @@ export class Refusal extends Error {
 export const jobPath = (job) => `v1/jobs/${encodeURIComponent(job)}`;
 
 /** Return the answer as `data`, and the milliseconds of CPU that it cost the server. */
-export async function request(path, { method = "GET", body, key } = {}) {
+export async function request(path, { method = "GET", body, key, patience = PATIENCE_MS } = {}) {
   const headers = {};
   if (token.get()) headers.Authorization = `Bearer ${token.get()}`;
   if (body) headers["Content-Type"] = "application/json";
   if (key) headers["Idempotency-Key"] = key;
-  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const signal = AbortSignal.timeout(patience);
   const answer = await fetch(path, { method, headers, body, signal, cache: "no-store" }).catch(() => {
     throw new Refusal(0, "The server does not answer.");
   });

@@ -12,8 +12,10 @@ export function percent(share) {
   return `${value > 0 && value < 0.1 ? value.toPrecision(1) : value.toFixed(1)}%`;
 }
 
-export const duration = (seconds) =>
-  seconds < 120 ? `${seconds.toFixed(1)} s` : `${count(seconds / 60)} min`;
+export function duration(seconds) {
+  if (seconds < 1) return seconds < 0.001 ? "< 1 ms" : `${count(1000 * seconds)} ms`;
+  return seconds < 120 ? `${seconds.toFixed(1)} s` : `${count(seconds / 60)} min`;
+}
 
 export const moment = (time) =>
   new Date(time).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });

@@ -3,7 +3,7 @@
 import { jobPath, request, token } from "./api.js";
 import { showChart } from "./chart.js";
 import { setCharted } from "./colours.js";
-import { byId, el, fill, say } from "./dom.js";
+import { badge, byId, el, fill, say, setReadOnly } from "./dom.js";
 import { followStep, openStep } from "./inspect.js";
 import { showLog } from "./log.js";
 import { follow, showNotice } from "./notice.js";
@@ -11,18 +11,21 @@ import { Poller } from "./poller.js";
 import { showRanks } from "./ranks.js";
 import { openReweight } from "./reweight.js";
 import { showSources } from "./sources.js";
-import { showSummary, speedometer } from "./summary.js";
+import { showFailedChange, showSummary, speedometer } from "./summary.js";
 import { openSwap } from "./swap.js";
 
 // benchmarks/throughput/watched.py asks at the same pace.
 const OVERVIEW_MS = 2000;
 const PREPARING_MS = 500;
 const CHART_MS = 6000;
+const PATIENCE_MS = 15_000;
 
-let job, overview, speedAt;
+let job, overview, heardAt, speedAt;
 
-const finder = new Poller(() => request("v1/jobs"), showFirstJob, showTrouble);
-const watcher = new Poller(() => request(`${jobPath(job)}/overview`), showJob, showTrouble);
+const watch = (path, show) =>
+  new Poller(() => request(path(), { patience: PATIENCE_MS }), show, showTrouble, { isUrgent: true });
+const finder = watch(() => "v1/jobs", showFirstJob);
+const watcher = watch(() => `${jobPath(job)}/overview`, showJob);
 const charter = new Poller(() => request(`${jobPath(job)}/shares`), showShares, showChartTrouble);
 
 function showOnly(page) {
@@ -69,14 +72,17 @@ function showJob(next) {
   const outline = (of) => of?.changes.map((change) => `${change.id}@${change.step}`).join();
   // A trainer may change the mixture at every step, and the chart must not follow that fast.
   const logMoved = outline(next) !== outline(overview) && !next.changes_left_out;
-  overview = next;
+  [overview, heardAt] = [next, new Date()];
   showOnly("job");
   fill(byId("jobs"), jobs.map((name) => el("option", { value: name }, name)));
   byId("jobs").value = job;
   const speed = speedAt(status);
+  setReadOnly(next.read_only);
+  byId("read-only").hidden = !next.read_only;
   showSummary(status, speed);
+  showFailedChange(status.name, changes);
   showSources(status);
-  showRanks(status.run, speed);
+  showRanks(status);
   showLog(next, openStep);
   followStep(next);
   showNotice(changes);
@@ -101,7 +107,8 @@ function showTrouble(error) {
   if (error.status === 401) return askForToken(token.get() ? error.message : "");
   if (error.status === 404 && job) return showMissing();
   document.body.classList.add("stale");
-  const aged = overview ? " What is shown may be out of date." : "";
+  fill(byId("state"), badge("unknown"));
+  const aged = overview ? ` What is shown is from ${heardAt.toLocaleTimeString()}.` : "";
   say(byId("trouble"), `${error.message}${aged} Trying again…`);
 }
 
@@ -142,5 +149,6 @@ byId("open-inspect").addEventListener("click", () => openStep(Math.max(0, overvi
 for (const button of document.querySelectorAll("[data-close]")) {
   button.addEventListener("click", () => button.closest("dialog").close());
 }
+fill(byId("submit"), `feedline submit job.yaml --url ${new URL(".", location).href.slice(0, -1)}`);
 addEventListener("hashchange", start);
 start();

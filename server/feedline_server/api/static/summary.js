@@ -3,6 +3,7 @@
 import { badge, byId, el, fill, meter, remark, say } from "./dom.js";
 import { brief, count, percent } from "./format.js";
 
+const DISMISSED = "feedline-dismissed";
 const MOST_PREPARING = 12;
 const SPEED_WINDOW_MS = 10_000;
 const TONES = { preparing: "busy", training: "good", failed: "bad" };
@@ -31,6 +32,23 @@ export function showSummary(status, speed) {
   byId("open-reweight").disabled = byId("open-swap").disabled = state === "finished";
   showFigures(status, isTraining ? speed : null);
   showPreparing(status);
+}
+
+/** Tell of the newest change if it has failed, whoever made it, until that is dismissed. */
+export function showFailedChange(job, changes) {
+  const banner = byId("failed-change");
+  const newest = changes.toSorted((a, b) => a.id - b.id).at(-1);
+  const key = `${job} ${newest?.id} ${newest?.time}`;
+  const dismiss = () => {
+    sessionStorage.setItem(DISMISSED, banner.dataset.key);
+    say(banner, null);
+  };
+  const isNews = newest?.state === "failed" && sessionStorage.getItem(DISMISSED) !== key;
+  banner.dataset.key = key;
+  say(banner, isNews && [
+    `Change #${newest.id} failed, and the job is as it was. ${newest.error} `,
+    el("button", { class: "link", onclick: dismiss }, "Dismiss"),
+  ]);
 }
 
 function showFigures({ cursor, horizon, steps, sources, state }, speed) {

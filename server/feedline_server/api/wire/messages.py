@@ -77,9 +77,12 @@ def read_progress(message: pb.Progress) -> ReaderProgress:
     """Translate a reader's progress."""
     if not (message.finished <= message.handed <= MAX_STEP and 0 <= message.waited < 1e12):
         raise Invalid("Progress needs finished <= handed, and a time waited that is not negative.")
+    if not 0 <= message.busy < 1e12:
+        raise Invalid("Progress needs a time busy that is not negative.")
+    busy = message.busy if message.HasField("busy") else None
     ahead = min(message.steps_ahead, MOST_WORKERS + 1)
     return ReaderProgress(
-        message.finished, message.handed, message.waited, message.skip_labelled, ahead
+        message.finished, message.handed, message.waited, message.skip_labelled, ahead, busy
     )
 
 

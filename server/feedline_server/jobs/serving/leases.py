@@ -17,6 +17,7 @@ from feedline_server.errors import Busy, RequestError, ServerError, Unavailable,
 from feedline_server.jobs.batches.shard_prefetch import ShardPrefetcher
 from feedline_server.jobs.batches.step_stats import GlobalStepStats
 from feedline_server.jobs.batches.streamed import ShardResolver
+from feedline_server.jobs.serving.pace import PaceMeter
 from feedline_server.jobs.state.event_logging import transact_and_log
 from feedline_server.jobs.state.job import Job, JobSnapshot
 from feedline_server.jobs.state.rank_stats import note_interval, write_note
@@ -51,6 +52,7 @@ class ReaderConnection:
         So a slow trainer sees a change soon, and a fast one does not cost a lease for each batch.
         """
         self._recent: deque[tuple[float, int]] = deque()
+        self._meter = PaceMeter(world_size)
 
     def note(self, progress: ReaderProgress) -> None:
         """Take in the reader's progress."""
@@ -58,7 +60,7 @@ class ReaderConnection:
         recent.append((now, progress.handed))
         while recent[0][0] < now - self._seconds:
             recent.popleft()
-        self.reader.progress = progress
+        self.reader.progress, self.reader.pace = progress, self._meter.measure(progress, now)
         taken = progress.handed - recent[0][1]
         self.lease_steps = max(self._least, 2 * progress.steps_ahead, taken)
         if self.awaits_progress:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from feedline_server.jobs.state.job import Job
-from feedline_server.jobs.state.run import HEARTBEAT, Reader, Run
+from feedline_server.jobs.state.run import HEARTBEAT, Pace, Reader, Run
 
 _ID_LENGTH = 12
 
@@ -22,10 +22,11 @@ class RankStats(NamedTuple):
     step: int
     waited: float
     live: bool
+    pace: Pace | None = None
 
 
 def note_interval(run: Run) -> float:
-    """Return the seconds between a replica's notes, so that all of them come to about 35 KB/s."""
+    """Return the seconds between a replica's notes, so that all of them come to about 45 KB/s."""
     return max(HEARTBEAT, run.world_size / 1000)
 
 
@@ -35,6 +36,7 @@ def write_note(generation: int, connected: Iterable[Reader], gone: Iterable[Read
         short_id(reader.id): (
             *(reader.rank, reader.progress.finished),
             *(round(reader.progress.waited, 1), live),
+            *(reader.pace or ()),
         )
         for live, group in enumerate((gone, connected))
         for reader in group
@@ -51,8 +53,8 @@ def rank_stats(job: Job) -> Mapping[str, RankStats]:
     now = snapshot.now
     if not run.grouped:
         return {
-            name: RankStats(reader.rank or 0, reader.finished, reader.waited, reader.is_live(now))
-            for name, reader in run.readers.items()
+            name: RankStats(one.rank or 0, one.finished, one.waited, one.is_live(now), one.pace)
+            for name, one in run.readers.items()
         }
     served = {name: group.mask for name, group in run.readers.items() if group.is_live(now)}
     notes = job.store.notes(job.name).items()
@@ -66,8 +68,9 @@ def _read_notes(generation: int, notes: tuple[tuple[str, int], ...]) -> dict[str
     for text, served in notes:
         note = json.loads(text)
         readers = note["readers"] if note["generation"] == generation else {}
-        for name, (rank, step, waited, live) in readers.items():
-            stats = RankStats(rank, step, waited, bool(live and served >> rank & 1))
+        for name, (rank, step, waited, live, *pace) in readers.items():
+            is_live = bool(live and served >> rank & 1)
+            stats = RankStats(rank, step, waited, is_live, Pace(*pace) if pace else None)
             known = found.setdefault(name, stats)
             if (stats.live, stats.step) > (known.live, known.step):
                 found[name] = stats

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, PlainSerializer
 
@@ -42,6 +42,18 @@ class ReaderProgress:
     waited: float = 0.0
     skip_labelled: bool = False
     steps_ahead: int = 0
+    busy: float | None = None
+    """Seconds in its own step, if its client measures them."""
+
+
+class Pace(NamedTuple):
+    """How a reader has spent its time of late, in whole numbers, which are short to store."""
+
+    step_ms: int
+    waiting: int
+    """The percent of the time in which it waited for data."""
+    busy: int | None
+    """The percent in its own step."""
 
 
 @dataclass
@@ -56,6 +68,7 @@ class Reader:
     generation: int = 0
     """The number of the run that it has joined, or 0."""
     limits: ShapeLimits | None = None
+    pace: Pace | None = None
 
 
 class ReaderGroup(BaseModel):
@@ -73,6 +86,8 @@ class ReaderGroup(BaseModel):
     closed: bool = False
     limits: ShapeLimits | None = None
     """The strictest of its readers'. None for a client of release 0.1.0, whose replicas drop it."""
+    pace: Pace | None = None
+    """Of a single reader. Replicas of release 0.1.0 drop this too."""
 
     @property
     def mask(self) -> int:
@@ -181,7 +196,7 @@ class Run(BaseModel):
             self._advance(reader.id, reader.progress, now)
         for reader in connected:
             if entry := self._entry_of(reader):
-                entry.limits = reader.limits
+                entry.limits, entry.pace = reader.limits, reader.pace
         for reader in broken:
             if entry := self._entry_of(reader):
                 entry.connection = None
@@ -200,7 +215,7 @@ class Run(BaseModel):
         singles, self.readers, self.grouped = self.readers.values(), {}, True
         for single in singles:
             name = _replica_of(single.connection) if single.connection else _BROKEN
-            group = single.model_copy(update={"rank": None, "ranks": single.mask})
+            group = single.model_copy(update={"rank": None, "ranks": single.mask, "pace": None})
             self._merge(_CLOSED if single.closed else name, group)
 
     def counted(self, now: float) -> list[ReaderGroup]:

@@ -36,9 +36,11 @@ class Overview(BaseModel):
     changes: list[ChangeLine]
     changes_left_out: int
     jobs: list[str]
+    read_only: bool = False
+    """Whether the request's token may only look."""
 
 
-def overview(job: Job, jobs: Collection[str]) -> Overview:
+def overview(job: Job, jobs: Collection[str], read_only: bool = False) -> Overview:
     """Describe a job. Its changes come by step, then those that are being prepared or failed."""
     snapshot = job.snapshot
     log, unplaced = snapshot.journal.log, snapshot.journal.unplaced
@@ -49,6 +51,7 @@ def overview(job: Job, jobs: Collection[str]) -> Overview:
         changes=[_line(snapshot.journal, change) for change in shown],
         changes_left_out=len(log) + len(unplaced) - len(shown),
         jobs=sorted(jobs),
+        read_only=read_only,
     )
 
 

@@ -4,8 +4,6 @@ from bisect import bisect_right
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime, timezone
-from heapq import nsmallest
-from itertools import islice
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -15,35 +13,11 @@ from feedline_server.jobs.state.job import Job, JobSnapshot
 from feedline_server.jobs.state.journal import ChangeEvent, Journal
 from feedline_server.jobs.state.plan import Plan
 from feedline_server.jobs.state.rank_stats import RankStats, rank_stats
-from feedline_server.jobs.state.run import ranks_of
 from feedline_server.jobs.state.warnings import absent_ranks_warning
+from feedline_server.jobs.status.ranks import RunStatus, run_status
 from feedline_server.jobs.status.sources import SourceStatus, sources_at
 
 _MOST_LATER = 100
-_MOST_READERS, _MOST_ABSENT = 256, 64
-
-
-class ReaderStatus(BaseModel):
-    """One process of the current run."""
-
-    rank: int
-    step: int
-    waited: float
-    live: bool
-
-
-class RunStatus(BaseModel):
-    """The latest launch of a trainer."""
-
-    generation: int
-    world_size: int
-    start: int
-    readers: list[ReaderStatus]
-    """By rank. Of more than 256, those that are not live and then the slowest."""
-    readers_left_out: int = 0
-    live_ranks: int = 0
-    absent_ranks: list[int] = []
-    """The first 64 ranks that have never joined."""
 
 
 class Preparing(BaseModel):
@@ -127,7 +101,7 @@ def status(snapshot: JobSnapshot, readers: Collection[RankStats] = ()) -> JobSta
         error=journal.error,
         cursor=run_state.cursor,
         horizon=run_state.horizon,
-        run=_run_status(snapshot, readers),
+        run=run_status(run_state.run, readers, snapshot.now) if run_state.run else None,
         preparing={n: Preparing(stage=s, done=d, total=t) for n, (s, d, t) in progress.items()},
     )
     if journal.prepared is None:
@@ -166,23 +140,6 @@ def _add_position(report: JobStatus, plan: Plan) -> None:
     report.steps_per_epoch = plan.epoch_schedule.epoch_at(step).known_length
     report.steps = plan.epoch_schedule.end if end is None else end
     report.sources = sources_at(plan, step)
-
-
-def _run_status(snapshot: JobSnapshot, readers: Collection[RankStats]) -> RunStatus | None:
-    if (run := snapshot.run_state.run) is None:
-        return None
-    shown = nsmallest(_MOST_READERS, readers, key=lambda each: (each.live, each.step, -each.waited))
-    joined = ranks_of(run.readers.values())
-    absent = () if run.is_complete else (n for n in range(run.world_size) if not joined >> n & 1)
-    return RunStatus(
-        generation=run.generation,
-        world_size=run.world_size,
-        start=run.start,
-        readers=[ReaderStatus(**reader._asdict()) for reader in sorted(shown)],
-        readers_left_out=len(readers) - len(shown),
-        live_ranks=ranks_of(run.live(snapshot.now)).bit_count(),
-        absent_ranks=list(islice(absent, _MOST_ABSENT)),
-    )
 
 
 def change_log(snapshot: JobSnapshot) -> list[ChangeSummary]:
