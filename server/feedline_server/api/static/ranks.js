@@ -52,11 +52,12 @@ function troublesOf(run, readers) {
   const live = new Set(ranks((reader) => reader.live));
   const [absent, lost] = [run.world_size - run.joined_ranks, run.joined_ranks - run.live_ranks];
   const worst = readers.find((reader) => reader.straggler);
+  const [are, it] = run.stragglers === 1 ? ["is", "It"] : ["are", `Rank ${worst?.rank}`];
   return [
     absent > 0 && `${listed(run.absent_ranks, absent)} never joined.`,
     lost > 0 && `${listed(ranks(({ rank }) => !live.has(rank)), lost)} disconnected.`,
-    worst && `${listed(ranks((reader) => reader.straggler), run.stragglers)} ${run.stragglers === 1 ? "is" : "are"} ` +
-      `slower than the others. Rank ${worst.rank} ${evidence(worst, run.median)}.`,
+    worst && `${listed(ranks((reader) => reader.straggler), run.stragglers)} ${are} slower than the others. ` +
+      `${it} ${evidence(worst, run.median)}.`,
   ].filter(Boolean);
 }
 
@@ -73,7 +74,7 @@ function evidence({ straggler, recent }, median) {
 function limitsOf({ live_ranks: live, timed_ranks: timed, stragglers }) {
   if (timed < live) {
     return `The own step of ${plural(live - timed, "rank")} is not measured, so a slow one may go unnamed. ` +
-      "It takes some seconds, and a client and a server later than 0.1.0.";
+      "Measuring begins after some seconds, and needs clients and servers later than 0.1.0.";
   }
   return !stragglers && "No rank stands out of late. One that is slow on its GPU or in backward() would not show here.";
 }

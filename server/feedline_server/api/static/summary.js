@@ -27,7 +27,7 @@ export function showSummary(status, speed) {
   fill(byId("name"), status.name);
   fill(byId("state"), badge(state, TONES[state]));
   say(byId("failure"), status.error && status.error + (isPrepared ? "" : "\nMend this, and submit the job again."));
-  say(byId("warnings"), status.warnings.map((warning) => `Warning: ${warning}`).join("\n"), "busy");
+  say(byId("warnings"), status.warnings.map((warning) => `Warning: ${warning}`).join("\n"), "warn");
   byId("prepared").hidden = byId("actions").hidden = !isPrepared;
   byId("open-reweight").disabled = byId("open-swap").disabled = state === "finished";
   showFigures(status, isTraining ? speed : null);
