@@ -1,5 +1,6 @@
 """The dashboard, as an operator uses it."""
 
+from tests.dashboard.forms import Operator
 from tests.dashboard.page import Page
 from tests.support.servers import take
 
@@ -9,19 +10,18 @@ MARKUP = "<img src=x onerror=alert(1)>"
 def test_reweight_swap_and_inspect_show_markup_as_text(browser, service):
     source = {"path": service.records([{"text": MARKUP}] * 8), "weight": 1}
     job = service.job(sources={MARKUP: source, "__proto__": source})
-    page = Page(browser, service, job, "full")
+    page = Operator(browser, service, job)
     page.sees("#legend", MARKUP)
-    page.find("#open-reweight").click()
-    weight = page.find("#reweight [aria-label='Weight of __proto__']")
-    weight.clear()
-    weight.send_keys("3")
+    page.open("reweight")
+    page.type("__proto__", "3")
     page.sees("#reweight tbody", "75.0%")
     page.find("#reweight [name=note]").send_keys(f"<b>{MARKUP}\n")
     page.sees("#notice", "#1 takes effect at step 0")
     page.sees("#log", f"<b>{MARKUP}")
     assert service.status(job)["sources"]["__proto__"]["share"] == 0.75
-    page.find("#open-swap").click()
-    page.find("#swap [name=path]").send_keys(service.records([{"text": "fresh"}]) + "\n")
+    page.open("swap")
+    page.type("path", service.records([{"text": "fresh"}] * 8))
+    page.apply()
     page.sees("#notice", "#2 takes effect at step 0")
     page.find("#open-inspect").click()
     page.sees("#rows", "fresh")

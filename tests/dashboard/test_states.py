@@ -48,9 +48,7 @@ def test_failures_of_a_job_a_swap_and_the_connection_are_told(browser, service):
     job = service.job()
     browser.get(f"{service.url}/#job={job}")
     page.sees("#state", "ready")
-    page.find("#open-swap").click()
-    page.find("#swap [name=path]").send_keys("broken.jsonl\n")
-    page.sees("#notice", "#1 failed, and the job is as it was")
+    assert service.rest("PUT", f"/v1/jobs/{job}/sources/a", {"path": "broken.jsonl"}).is_success
     page.sees("#log", "broken.jsonl")
     browser.set_network_conditions(offline=True, latency=0, throughput=0)
     try:

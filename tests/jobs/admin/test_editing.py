@@ -75,7 +75,7 @@ def test_the_mixture_is_shown_where_a_change_would_land(job):
     job.send({"weights": {"a": 3}})
     job.send({"weights": {"b": 0}, "batch_size": 4, "step": 50})
     now, later = job.ask("GET", "mixture"), job.ask("GET", "mixture", step=50)
-    assert now["sources"]["a"] == {"weight": 3, "share": 0.75, "family": None}
+    assert now["sources"]["a"] == {"weight": 3, "share": 0.75, "family": None, "portion": 1}
     assert (now["step"], now["batch_size"], later["batch_size"]) == (0, 8, 4)
     assert job.weights(step=10**18) == {"a": 3, "b": 0}
 

@@ -20,7 +20,7 @@ export class Refusal extends Error {
 export const jobPath = (job) => `v1/jobs/${encodeURIComponent(job)}`;
 
 /** Return the answer as `data`, and the milliseconds of CPU that it cost the server. */
-export async function request(path, { method = "GET", body, key, patience = PATIENCE_MS } = {}) {
+export async function request(path, { method = "GET", body, key, patience = PATIENCE_MS, parse = JSON.parse } = {}) {
   const headers = {};
   if (token.get()) headers.Authorization = `Bearer ${token.get()}`;
   if (body) headers["Content-Type"] = "application/json";
@@ -29,7 +29,7 @@ export async function request(path, { method = "GET", body, key, patience = PATI
   const answer = await fetch(path, { method, headers, body, signal, cache: "no-store" }).catch(() => {
     throw new Refusal(0, "The server does not answer.");
   });
-  const data = await answer.json().catch(() => null);
+  const data = await answer.text().then(parse).catch(() => null);
   if (!answer.ok) {
     throw new Refusal(answer.status, data?.detail ?? `The server answered ${answer.status}.`);
   }

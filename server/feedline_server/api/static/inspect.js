@@ -2,6 +2,7 @@
 
 import { jobPath, request } from "./api.js";
 import { bookmark, byId, fill } from "./dom.js";
+import { optionalWhole } from "./fields.js";
 import { count, plural } from "./format.js";
 import { rowArticle } from "./row.js";
 
@@ -115,15 +116,24 @@ function clear() {
   for (const id of ["earlier-rows", "later-rows"]) turner(id, false, null);
 }
 
-const typed = (input) => input.valueAsNumber || 0;
+/** Show the step that is typed, from the row that is typed, or else a step beside it. */
+function goToTyped(move) {
+  try {
+    const step = optionalWhole("Step", stepInput) ?? 0;
+    go(Math.max(0, step + move), move ? 0 : (optionalWhole("From row", rowInput) ?? 0));
+  } catch (refusal) {
+    clear();
+    fill(form.querySelector(".error"), refusal.message);
+  }
+}
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  go(typed(stepInput), typed(rowInput));
+  goToTyped(0);
 });
 whole.addEventListener("change", () => form.requestSubmit());
 for (const button of form.querySelectorAll("[data-move]")) {
-  button.addEventListener("click", () => go(Math.max(0, typed(stepInput) + Number(button.dataset.move)), 0));
+  button.addEventListener("click", () => goToTyped(Number(button.dataset.move)));
 }
 dialog.addEventListener("close", () => {
   if (dialog.open) return; // It has been opened again already.

@@ -1,10 +1,12 @@
 // The log of changes, the latest first.
 
-import { badge, byId, el, fill, remark } from "./dom.js";
+import { openCancel, openUndo } from "./changes.js";
+import { badge, byId, el, fill, link, remark } from "./dom.js";
 import { count, moment } from "./format.js";
+import { editButton } from "./notice.js";
 
 export function showLog({ status, changes, changes_left_out: leftOut }, inspect) {
-  const items = changes.map((change) => item(change, status.cursor, inspect)).reverse();
+  const items = changes.map((change) => item(change, status, inspect)).reverse();
   fill(
     byId("log"),
     items.length ? el("ol", {}, items) : remark("The mixture has not been changed."),
@@ -12,7 +14,8 @@ export function showLog({ status, changes, changes_left_out: leftOut }, inspect)
   );
 }
 
-function item({ id, state, step, origin, time, does, note, error }, cursor, inspect) {
+function item(change, status, inspect) {
+  const { id, state, step, origin, time, does, note, error } = change;
   const where =
     step === null
       ? badge(state, state === "failed" ? "bad" : "busy")
@@ -22,10 +25,20 @@ function item({ id, state, step, origin, time, does, note, error }, cursor, insp
     el("div", {},
       el("div", { class: "row" },
         where,
-        step !== null && step >= cursor && badge("to come", "busy"),
+        step !== null && step >= status.cursor && badge("to come", "busy"),
         el("span", { class: "spacer" }),
-        el("span", { class: "muted small" }, `${origin} · ${moment(time)}`)),
+        el("span", { class: "muted small" }, `${origin} · ${moment(time)}`),
+        action(change, status)),
       el("p", {}, does.join(" · ")),
       note && el("q", {}, note),
       error && el("p", { class: "error" }, error)));
+}
+
+/** A change can be cancelled until a reader may have been sent its step, and undone after that. */
+function action(change, { name, horizon, state }) {
+  if (change.state === "failed") return editButton(name, change);
+  const isPast = change.step !== null && change.step < horizon;
+  if (isPast && state === "finished") return null;
+  const [label, open] = isPast ? ["Undo", openUndo] : ["Cancel", openCancel];
+  return link(label, () => open(change), { "data-writes": "", "aria-label": `${label} change ${change.id}` });
 }

@@ -1,18 +1,19 @@
 // Which job is shown, and keeping it fresh. The job's name is in the URL's fragment.
 
 import { jobPath, request, token } from "./api.js";
+import { openAppend, openBatchSize, openRemove } from "./changes.js";
 import { showChart } from "./chart.js";
 import { setCharted } from "./colours.js";
 import { badge, byId, el, fill, say, setReadOnly } from "./dom.js";
 import { followStep, openStep } from "./inspect.js";
 import { showLog } from "./log.js";
-import { follow, showNotice } from "./notice.js";
+import { showNotice } from "./notice.js";
 import { Poller } from "./poller.js";
 import { showRanks } from "./ranks.js";
 import { openReweight } from "./reweight.js";
 import { showSources } from "./sources.js";
 import { showFailedChange, showSummary, speedometer } from "./summary.js";
-import { openSwap } from "./swap.js";
+import { openAdd, openSwap } from "./swap.js";
 
 // benchmarks/throughput/watched.py asks at the same pace.
 const OVERVIEW_MS = 2000;
@@ -43,7 +44,7 @@ function forgetJob() {
   [overview, speedAt] = [null, speedometer()];
   byId("job").hidden = true;
   byId("source-filter").value = "";
-  follow(null);
+  showNotice(null);
   setCharted([]);
   showChart(null);
 }
@@ -85,7 +86,7 @@ function showJob(next) {
   showRanks(status);
   showLog(next, openStep);
   followStep(next);
-  showNotice(changes);
+  showNotice(next);
   if (byId("prepared").hidden) charter.stop();
   else if (logMoved || !charter.running) charter.now();
   const isPreparing = [status, ...changes].some(({ state }) => state === "preparing");
@@ -130,11 +131,6 @@ function askForToken(reason) {
   form.elements.token.focus();
 }
 
-function changed(change) {
-  follow(change, job);
-  watcher.now();
-}
-
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
   token.set(event.target.elements.token.value.trim());
@@ -143,12 +139,17 @@ byId("login").addEventListener("submit", (event) => {
 byId("forget").addEventListener("click", () => askForToken(""));
 byId("jobs").addEventListener("change", (event) => location.assign(fragmentOf(event.target.value)));
 byId("source-filter").addEventListener("input", () => showSources(overview.status));
-byId("open-reweight").addEventListener("click", () => openReweight(overview.status, changed));
-byId("open-swap").addEventListener("click", () => openSwap(overview.status, changed));
+byId("open-reweight").addEventListener("click", openReweight);
+byId("open-swap").addEventListener("click", openSwap);
+byId("open-add").addEventListener("click", openAdd);
+byId("open-append").addEventListener("click", openAppend);
+byId("open-remove").addEventListener("click", openRemove);
+byId("open-batch-size").addEventListener("click", openBatchSize);
 byId("open-inspect").addEventListener("click", () => openStep(Math.max(0, overview.status.cursor - 1)));
 for (const button of document.querySelectorAll("[data-close]")) {
   button.addEventListener("click", () => button.closest("dialog").close());
 }
 fill(byId("submit"), `feedline submit job.yaml --url ${new URL(".", location).href.slice(0, -1)}`);
+addEventListener("changed", () => watcher.running && watcher.now());
 addEventListener("hashchange", start);
 start();

@@ -29,7 +29,7 @@ export function showSummary(status, speed) {
   say(byId("failure"), status.error && status.error + (isPrepared ? "" : "\nMend this, and submit the job again."));
   say(byId("warnings"), status.warnings.map((warning) => `Warning: ${warning}`).join("\n"), "warn");
   byId("prepared").hidden = byId("actions").hidden = !isPrepared;
-  byId("open-reweight").disabled = byId("open-swap").disabled = state === "finished";
+  for (const button of document.querySelectorAll("[id^=open-][data-writes]")) button.disabled = state === "finished";
   showFigures(status, isTraining ? speed : null);
   showPreparing(status);
 }

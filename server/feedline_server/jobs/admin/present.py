@@ -1,6 +1,7 @@
 """A job as a change would find it at its step: what a form starts from."""
 
 import glob
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from feedline_server.errors import Invalid, NotFound
 from feedline_server.jobs.changes.at_step import JobAtStep
 from feedline_server.jobs.changes.basis import basis_of
 from feedline_server.jobs.state.job import Job, JobSnapshot
+from feedline_server.jobs.state.weights import divide
+from feedline_server.order import Source
 from feedline_server.spec.base import as_written
 from feedline_server.util.text import suggest
 
@@ -23,6 +26,8 @@ class SourceWeight(BaseModel):
     share: float
     family: str | None
     """The expanded source that it is a part of."""
+    portion: float
+    """How much it would get, by its size, of a weight of 1 for its family."""
 
 
 class MixtureAtStep(BaseModel):
@@ -50,6 +55,8 @@ def mixture_at(job: Job, step: int | None) -> MixtureAtStep:
     snapshot = job.snapshot
     plan, step = snapshot.plan, _reached(snapshot, step)
     phase, shape = plan.timeline.phase_at(step), plan.shapes_from(step)[0]
+    sources = phase.state.roster.sources
+    portions = _portions(sources.values(), plan.journal.spec.temperature)
     return MixtureAtStep(
         step=step,
         basis=basis_of(job.uid, snapshot, step),
@@ -57,11 +64,22 @@ def mixture_at(job: Job, step: int | None) -> MixtureAtStep:
         seq_len=shape.seq_len,
         sources={
             name: SourceWeight(
-                weight=phase.weights[name], share=phase.shares[name], family=source.parent
+                weight=phase.weights[name],
+                share=phase.shares[name],
+                family=source.parent,
+                portion=portions[name],
             )
-            for name, source in phase.state.roster.sources.items()
+            for name, source in sources.items()
         },
     )
+
+
+def _portions(sources: Iterable[Source], temperature: float) -> dict[str, float]:
+    families: dict[str, dict[str, int]] = {}
+    for source in sources:
+        families.setdefault(source.family, {})[source.name] = sum(source.sizes)
+    divided = (divide(1.0, parts, temperature) for parts in families.values())
+    return {name: portion for parts in divided for name, portion in parts.items()}
 
 
 def source_at(job: Job, name: str, step: int | None) -> SourceAtStep:

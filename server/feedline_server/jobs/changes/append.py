@@ -67,8 +67,8 @@ def prepare_append(
                 "swapped and is no part of it any more. Append to each source its own files."
             )
         warnings.append(
-            f"the append brings the new part(s) {quote_names(new)}. Unless the change gives "
-            "`weights`, they share the source's weight with its other parts."
+            f"the append brings the new part(s) {quote_names(new)}. Unless the change sets their "
+            "weights, they share the source's weight with its other parts."
         )
     stored = as_written(spec.model_copy(update={"eval_path": None, "eval_split": None}))
     return Append(sources, stored, made, tuple(about_source(name, line) for line in warnings))

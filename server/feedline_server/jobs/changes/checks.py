@@ -39,7 +39,7 @@ def check_mixture(mixture: MixtureSpec, step: int) -> None:
     if not any(mixture.weights.values()):
         raise Invalid(
             f"From step {step} on, all weights would be zero, or no source is left. Give a source "
-            "a positive weight, or cancel the changes further on with `drop_later`."
+            "a positive weight, or first cancel the changes further on."
         )
 
 
@@ -49,8 +49,8 @@ def check_data_is_left(before: Phase, after: Phase, step: int) -> None:
         weighted = [name for name, weight in after.state.roster.weights.items() if weight]
         raise Invalid(
             f"From step {step} on, only {quote_names(weighted)} would have weight, with nothing "
-            "left to give, so training would end. Give another source a positive weight or, to "
-            "end the job, give `steps`."
+            "left to give, so training would end. Give another source a positive weight. To end "
+            "the job, send a change of `steps` by REST or the command line."
         )
 
 
@@ -114,7 +114,7 @@ def _check_append(plan: Plan, mixture: MixtureSpec, change: ChangeEvent) -> None
             why = f"it would have {quote_names(shared, 3)} twice" if shared else "only one streams"
             raise Conflict(
                 f"Change {change.id} appends files to {name!r} at step {change.step}, and then "
-                f"{why}. Cancel that change first, or give `drop_later`."
+                f"{why}. Cancel that change first."
             )
 
 

@@ -68,8 +68,8 @@ def _files(at: JobAtStep, sources: Iterable[Source]) -> dict[str, _File]:
         if source.is_streamed:
             raise Invalid(
                 "a streamed source keeps no index of its records, so none can be taken out of its "
-                "order. Pass over the steps that hold them with `skip_steps`, or swap it for the "
-                "files that it has not read, with a `where` that leaves them out."
+                "order. Swap it for the files that it has not read, with a `where` that leaves "
+                "them out. By REST or the command line, `skip_steps` passes over their steps."
             )
         for partition, manifest in zip(source.partitions, at.plan.manifests(source), strict=True):
             for number, file in enumerate(manifest.files):

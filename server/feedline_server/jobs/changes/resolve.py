@@ -55,7 +55,7 @@ def _ramp_warnings(change: ChangeEvent, at: JobAtStep) -> Iterator[str]:
         yield (
             f"Change {change.id} ends the ramp that began at step {ramp.step}, after "
             f"{at.step - ramp.step:,} of its {ramp.length:,} steps. Weights that it does not set "
-            "stay where they have got to. To ramp on, send `weights` with `ramp_steps`."
+            "stay where they have got to. To ramp on, set the weights with a new ramp."
         )
 
 

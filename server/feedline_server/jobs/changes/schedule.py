@@ -113,8 +113,8 @@ def schedule_at_horizon(
         warning = (
             f"Change {change.id} lands at step {step}, but the job has been trained up to step "
             f"{furthest}, and checkpoints past step {step} no longer fit it. If the latest run was "
-            f"only a look at earlier steps, `cancel` the change and send it with "
-            f"`step: {furthest}`."
+            f"only a look at earlier steps, the change belongs at step {furthest}: name that "
+            "step, and `cancel` this one if it has been made."
         )
         change = change.revised(warnings=(*change.warnings, warning))
     return schedule_at(snapshot, change, spec, data, step)

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from datetime import datetime, timezone
+from heapq import nlargest
 from itertools import islice
 
 from pydantic import BaseModel
@@ -13,7 +14,7 @@ from feedline_server.jobs.status import reports
 from feedline_server.jobs.status.reports import ChangeSummary, JobStatus
 
 _MOST_PAST, _MOST_TO_COME, _MOST_UNPLACED = 30, 10, 10
-_MOST_NAMED = 6
+_MOST_FAR_OFF, _MOST_NAMED = 5, 6
 
 
 class ChangeLine(BaseModel):
@@ -41,11 +42,10 @@ class Overview(BaseModel):
 
 
 def overview(job: Job, jobs: Collection[str], read_only: bool = False) -> Overview:
-    """Describe a job. Its changes come by step, then those that are being prepared or failed."""
+    """Describe a job. Its changes come by step, and last those that are being prepared."""
     snapshot = job.snapshot
     log, unplaced = snapshot.journal.log, snapshot.journal.unplaced
-    past = bisect_right(log, snapshot.run_state.horizon, key=lambda change: change.step or 0)
-    shown = log[max(0, past - _MOST_PAST) : past + _MOST_TO_COME] + unplaced[-_MOST_UNPLACED:]
+    shown = _nearest(snapshot.journal, snapshot.run_state.horizon)
     return Overview(
         status=reports.job_status(job),
         changes=[_line(snapshot.journal, change) for change in shown],
@@ -53,6 +53,26 @@ def overview(job: Job, jobs: Collection[str], read_only: bool = False) -> Overvi
         jobs=sorted(jobs),
         read_only=read_only,
     )
+
+
+def _nearest(journal: Journal, horizon: int) -> list[ChangeEvent]:
+    """Choose the changes to show. A failed one comes before all that were made after it."""
+    log = journal.log
+    past = bisect_right(log, horizon, key=lambda change: change.step or 0)
+    shown = log[max(0, past - _MOST_PAST) : past] + _to_come(log[past:])
+    unplaced = sorted(journal.unplaced, key=lambda change: (change.state != "failed", change.id))
+    for change in unplaced[-_MOST_UNPLACED:]:
+        newer = (n for n, other in enumerate(shown) if other.id > change.id)
+        shown.insert(next(newer, len(shown)) if change.state == "failed" else len(shown), change)
+    return shown
+
+
+def _to_come(changes: list[ChangeEvent]) -> list[ChangeEvent]:
+    """Return the next ones, and the latest of operators' however far off, which they may cancel."""
+    latest = nlargest(_MOST_FAR_OFF, (each.id for each in changes if each.origin == "operator"))
+    others = islice((c.id for c in changes if c.id not in latest), _MOST_TO_COME - len(latest))
+    chosen = {*latest, *others}
+    return [change for change in changes if change.id in chosen]
 
 
 def _line(journal: Journal, change: ChangeEvent) -> ChangeLine:
