@@ -64,6 +64,7 @@ def test_a_swap_that_fails_in_the_background_can_be_edited(browser, service):
     finally:
         shut.unlink()
     page.sees("#notice", "#1 failed, and the job is as it was")
+    assert not page.find("#failed-change").is_displayed()
     page.find("#notice button").click()
     assert [page.value(name) for name in ("source", "path", "keys")] == ["b", path, keys]
     page.type("keys", "")

@@ -24,6 +24,12 @@ export function tell(job, text, tone) {
   draw();
 }
 
+/** Whether the notice tells of this change. */
+export function isFollowed(job, change) {
+  const followed = notices.get(job)?.change;
+  return Boolean(followed) && keyOf(job, followed) === keyOf(job, change);
+}
+
 /** Return the button that brings back the form of a change that has failed, if it was made here. */
 export function editButton(job, change) {
   const onclick = change.state === "failed" && forms.get(keyOf(job, change));

@@ -2,6 +2,7 @@
 
 import { badge, byId, el, fill, meter, remark, say } from "./dom.js";
 import { brief, count, percent } from "./format.js";
+import { isFollowed } from "./notice.js";
 
 const DISMISSED = "feedline-dismissed";
 const MOST_PREPARING = 12;
@@ -43,7 +44,7 @@ export function showFailedChange(job, changes) {
     sessionStorage.setItem(DISMISSED, banner.dataset.key);
     say(banner, null);
   };
-  const isNews = newest?.state === "failed" && sessionStorage.getItem(DISMISSED) !== key;
+  const isNews = newest?.state === "failed" && !isFollowed(job, newest) && sessionStorage.getItem(DISMISSED) !== key;
   banner.dataset.key = key;
   say(banner, isNews && [
     `Change #${newest.id} failed, and the job is as it was. ${newest.error} `,
