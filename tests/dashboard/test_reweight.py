@@ -13,6 +13,7 @@ import("./static/numbers.js").then((numbers) =>
     try { return numbers[reader]("Field", text); } catch (error) { return error.message; }
   })));
 """
+SECOND_CLICK = "arguments[0].dispatchEvent(new MouseEvent('click', {detail: 2, cancelable: true}))"
 NO_NUMBERS = ["", " ", "50%", "-1", "1 2", "1,2,3", "1.2.3", "0x10", "2²", "1½", "1k"]
 NO_NUMBERS += ["\N{ARABIC-INDIC DIGIT FIVE}", "1\N{FULLWIDTH DIGIT FIVE}"]
 NO_NUMBERS += ["1e999", "1e-999", "NaN", "Infinity", "1/0", "0/0", "1,000.5", "1.000,5", ".", "e3"]
@@ -49,7 +50,7 @@ def test_only_edited_weights_are_sent_as_they_were_typed(browser, service):
     page = Operator(browser, service, service.job(THREE))
     page.open("reweight")
     page.sees("#reweight h2", f"Reweight in {page.job}")
-    page.type("a", "1.0\n")
+    browser.switch_to.active_element.send_keys("1.0\n")
     page.sees("#reweight .error", "nothing to apply")
     page.type("a", "50%\n")
     page.sees("#reweight .error", "Weight of a: “50%” cannot be read")
@@ -89,8 +90,10 @@ def test_the_form_shows_the_weights_where_the_change_lands(browser, service):
     schedule = [{"step": 100, "weights": {"a": 1, "b": 5, "c": 0}}]
     page = Operator(browser, service, service.job(THREE, schedule=schedule))
     page.open("reweight")
-    page.type("a", "2\n")
+    page.type("a", "2")
+    page.press("Apply")
     page.sees("#reweight .review", "Change 1 sets the weight of 'a' too, at step 100")
+    browser.execute_script(SECOND_CLICK, page.find("#reweight [type=submit]"))
     page.type("step", "2e2")
     page.sees("#reweight", "weights at step 200")
     assert [page.value(name) for name in "abc"] == ["2", "5", "0"]

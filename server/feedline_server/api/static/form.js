@@ -86,8 +86,10 @@ export class ChangeForm {
 
   async #begin() {
     await this.#load();
-    if (this.#options.confirms) await this.#dryRun(false);
-    else this.#fields.querySelector(":is(input, select, textarea):not([hidden])")?.focus();
+    if (this.#options.confirms) return this.#dryRun(false);
+    const first = this.#fields.querySelector(":is(input, select, textarea):not([hidden])");
+    first?.focus();
+    first?.select?.(); // Or a 0 typed at once would make 10 of a weight of 1.
   }
 
   #reset() {
