@@ -50,3 +50,14 @@ def test_a_clock_runs_again_after_the_last_has_stopped():
         clock.start()
         wait_until(lambda clock=clock: clock.seconds, "a sample")
         clock.stop()
+
+
+def test_sampling_can_be_turned_off(monkeypatch):
+    off, on = BusyClock(), BusyClock()
+    with monkeypatch.context() as patched:
+        patched.setenv("FEEDLINE_NO_SAMPLING", "1")
+        off.start()
+    on.start()
+    wait_until(lambda: on.seconds, "a sample")
+    on.stop()
+    assert off.seconds is None

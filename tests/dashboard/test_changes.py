@@ -132,7 +132,7 @@ def test_the_notice_follows_its_change_and_stays_with_its_job(browser, service):
     page.sees("#notice", "#1 was cancelled")
     assert page.changes() == []
     page.closes()
-    page.hold("dry_run=false")
+    page.hold("changes?partial")
     page.open("reweight")
     page.type("b", "4\n")
     page.holds()
@@ -147,7 +147,7 @@ def test_the_notice_follows_its_change_and_stays_with_its_job(browser, service):
 
 def test_a_change_that_has_been_sent_is_never_taken_for_one_that_was_not(browser, service):
     page = Operator(browser, service, service.job())
-    page.hold("dry_run=")
+    page.hold("partial=")
     page.open("reweight")
     page.type("a", "2\n")
     page.holds()

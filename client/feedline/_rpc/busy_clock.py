@@ -2,6 +2,7 @@
 
 import gc
 import linecache
+import os
 import random
 import re
 import sys
@@ -38,8 +39,9 @@ class BusyClock:
         """None until it has been sampled."""
 
     def start(self) -> None:
-        """Count from now on."""
-        _SAMPLER.add(self)
+        """Count from now on, unless the user wants no sampling."""
+        if not os.environ.get("FEEDLINE_NO_SAMPLING"):
+            _SAMPLER.add(self)
 
     def stop(self) -> None:
         """Count no more."""
@@ -75,16 +77,20 @@ _SAMPLER = _Sampler()
 
 
 def _busy_among(threads: set[int]) -> set[int]:
-    collects = gc.isenabled()
-    gc.disable()  # A collection inside _current_frames can deadlock Python 3.11.0 to 3.11.8.
-    try:
-        frames = sys._current_frames()
-    finally:
-        if collects:
-            gc.enable()
+    frames = _current_frames()
     places = {thread: _place(frames[thread]) for thread in threads & frames.keys()}
     frames.clear()  # It holds this very frame, and that cycle would keep the loop's tensors.
     return {thread for thread, place in places.items() if not _is_wait(*place)}
+
+
+def _current_frames() -> dict[int, FrameType]:
+    if sys.version_info >= (3, 11, 9) or not gc.isenabled():
+        return sys._current_frames()
+    gc.disable()  # A collection inside this call can deadlock earlier versions (cpython#106883).
+    try:
+        return sys._current_frames()
+    finally:
+        gc.enable()
 
 
 def _place(frame: FrameType) -> tuple[str, str, int]:

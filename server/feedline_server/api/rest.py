@@ -49,9 +49,6 @@ class _Sending:
         ),
     ] = None
     basis: Basis = None
-    dry_run: Annotated[
-        bool, Query(description="Give the errors and warnings, and change nothing.")
-    ] = False
 
 
 Sending = Annotated[_Sending, Depends()]
@@ -225,7 +222,7 @@ def planning_routes(operations: Operations) -> APIRouter:
         partial: Partial = False,
     ) -> ChangeReport:
         """Give a change's errors and warnings. Repeat this while its `state` is `preparing`."""
-        return operations.change(job, spec, partial=partial, basis=basis, dry_run=True)
+        return operations.dry_run(job, spec, partial=partial, basis=basis)
 
     return router
 

@@ -220,7 +220,7 @@ export class ChangeForm {
     const text = JSON.stringify({ ...body, note: this.#note.value || body.note });
     if (!this.#keys.has(text)) this.#keys.set(text, newKey());
     const sending = { method: "POST", body: text, key: !isDry && this.#keys.get(text) };
-    return this.#request("changes", { partial: true, dry_run: isDry, basis }, sending);
+    return this.#request(isDry ? "dry-run" : "changes", { partial: true, basis }, sending);
   }
 
   async #request(route, query, options) {

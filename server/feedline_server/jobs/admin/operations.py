@@ -10,7 +10,7 @@ from feedline_server.jobs.batches.shard_prefetch import ShardPrefetcher
 from feedline_server.jobs.batches.streamed import ShardResolver
 from feedline_server.jobs.changes import schedule
 from feedline_server.jobs.changes.background import PreparationLoop
-from feedline_server.jobs.changes.basis import Touched, check_basis
+from feedline_server.jobs.changes.basis import check_basis
 from feedline_server.jobs.state import validation
 from feedline_server.jobs.state.event_logging import log_event, transact_and_log
 from feedline_server.jobs.state.job import Job, JobSnapshot
@@ -20,7 +20,6 @@ from feedline_server.jobs.status import reports
 from feedline_server.jobs.status.find import FindReport, find
 from feedline_server.jobs.status.inspect_step import StepReport, step_report
 from feedline_server.jobs.status.reports import ChangeReport, JobStatus
-from feedline_server.spec.base import as_written
 from feedline_server.spec.job import ChangeSpec, JobSpec
 
 
@@ -110,31 +109,35 @@ class Operations:
         key: str | None = None,
         partial: bool = False,
         basis: str | None = None,
-        dry_run: bool = False,
     ) -> ChangeReport:
-        """Log a change, and have its data prepared. See `DryRuns`, and `check_basis`."""
-
-        def check_for_conflict(snapshot: JobSnapshot) -> None:
-            if basis is not None:
-                step, touched = schedule.operator_step(snapshot, spec), Touched.by(as_written(spec))
-                check_basis(basis, job.uid, snapshot, touched, step)
+        """Log a change, and have its data prepared. See `check_basis`."""
 
         def submit(snapshot: JobSnapshot) -> ChangeEvent:
-            if not schedule.find_repeat(snapshot, spec, key, partial=partial):
-                check_for_conflict(snapshot)
+            if basis is not None and not schedule.find_repeat(snapshot, spec, key, partial=partial):
+                check_basis(basis, job.uid, snapshot, spec)
             return schedule.submit(snapshot, spec, partial=partial, key=key)
 
         job = self.registry.get(name)
-        if dry_run or not schedule.find_repeat(job.snapshot, spec, key, partial=partial):
-            step = spec.step or job.snapshot.run_state.horizon
-            validation.check_change(job.snapshot.journal, spec, self.registry.resolver, step)
-        if dry_run:
-            check_for_conflict(job.snapshot)
-            return self._dry_runs.report(job, spec, partial=partial)
+        if not schedule.find_repeat(job.snapshot, spec, key, partial=partial):
+            self._validate(job.snapshot, spec)
         change = transact_and_log(job, submit)
         if change.state == "preparing":
             self._preparations.look_at(job)
         return reports.change_report(job.snapshot, change)
+
+    def dry_run(
+        self, name: str, spec: ChangeSpec, *, partial: bool = False, basis: str | None = None
+    ) -> ChangeReport:
+        """Answer as `change` would, and store nothing."""
+        job = self.registry.get(name)
+        self._validate(job.snapshot, spec)
+        if basis is not None:
+            check_basis(basis, job.uid, job.snapshot, spec)
+        return self._dry_runs.report(job, spec, partial=partial)
+
+    def _validate(self, snapshot: JobSnapshot, spec: ChangeSpec) -> None:
+        step = spec.step or snapshot.run_state.horizon
+        validation.check_change(snapshot.journal, spec, self.registry.resolver, step)
 
     def cancel(self, name: str, change_id: int) -> ChangeReport:
         """Take a change back."""

@@ -10,8 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline_server.errors import Conflict, Invalid
+from feedline_server.jobs.changes.schedule import operator_step
 from feedline_server.jobs.state.job import JobSnapshot
 from feedline_server.jobs.state.journal import ChangeEvent
+from feedline_server.spec.base import as_written
+from feedline_server.spec.job import ChangeSpec
 from feedline_server.util.text import quote_names
 
 _SETTINGS = ("batch_size", "seq_len", "steps", "steps_per_epoch")
@@ -53,14 +56,15 @@ def basis_of(uid: str, snapshot: JobSnapshot, step: int) -> str:
     return f"{uid}.{snapshot.journal.version}.{step}"
 
 
-def check_basis(basis: str, uid: str, snapshot: JobSnapshot, touched: Touched, step: int) -> None:
-    """Refuse a change that is to land at a step, if what it sets is no longer as it was seen."""
+def check_basis(basis: str, uid: str, snapshot: JobSnapshot, spec: ChangeSpec) -> None:
+    """Refuse a change if what it sets is, at its step, no longer as it was seen."""
     if not (parts := _BASIS.fullmatch(basis)):
         raise Invalid("basis: expected what `GET .../mixture` or `GET .../source` gave, unchanged.")
     journal, version = snapshot.journal, int(parts[2])
     if parts[1] != uid or version > journal.version:
         raise _conflict("The job was made again or restored")
-    first, last = sorted((int(parts[3]), step))
+    first, last = sorted((int(parts[3]), operator_step(snapshot, spec)))
+    touched = Touched.by(as_written(spec))
     for change in journal.changes.values():
         is_new = journal.stored_at[change.id] > version
         if change.state == "cancelled":
