@@ -71,7 +71,9 @@ def test_ports_published_elsewhere_need_a_token(address):
 
 
 def test_a_variable_that_is_no_setting_gets_the_nearest_name(verb):
-    _, said = verb("verify", TOKNE="hidden", PORT="7470", KEEPALIVE=2, MIN_DAYS=1, NONE="")
+    _, said = verb(
+        "verify", TOKNE="hidden", PORT="7470", KEEPALIVE=2, NO_SAMPLING=1, MIN_DAYS=1, NONE=""
+    )
     assert (
         "FEEDLINE_TOKNE is not a setting, and has no effect. The nearest is FEEDLINE_TOKEN." in said
     )
