@@ -1,6 +1,7 @@
 """What an operator's form rests on: present values, conflicts, dry runs and undoing."""
 
 import json
+import shutil
 
 import pytest
 
@@ -160,6 +161,30 @@ def test_a_dry_run_tells_of_later_changes_and_of_bad_data(service, job):
     assert len(job.ask("GET", "changes")) == 1
 
 
+@pytest.mark.parametrize("how", ["tried", "cancelled"])
+def test_a_swap_that_is_not_made_leaves_a_source_with_its_own_files(service, how):
+    own, copy = (service.folder / f"{how}-{name}" for name in ("own", "copy"))
+    own.mkdir()
+    for number in range(40):
+        (own / f"{number}.jsonl").write_text(json.dumps({"id": f"a{how}{number}"}))
+    shutil.copytree(own, copy)
+    job = Editor(service, service.job(sources={"a": {"path": str(own), "streaming": True}}))
+    swap = {"sources": {"a": {"path": str(copy), "streaming": True}}, "step": 90}
+    if how == "tried":
+        job.dry_run(swap)
+    else:
+        job.ask("DELETE", f"changes/{job.send(swap)['id']}")
+    shutil.rmtree(copy)
+    assert len(set(drawn(job.train(5), "a"))) == 40
+
+
+def test_working_out_an_undo_leaves_a_source_with_its_own_files(service, job):
+    places = [shutil.copy(service.rows("a", 40), service.folder / f"{n}.jsonl") for n in "uv"]
+    changes = [job.send({"sources": {"a": {"path": str(place)}}}) for place in places]
+    job.ask("GET", f"changes/{changes[1]['id']}/undo")
+    assert "v.jsonl" in str(job.ask("GET", "steps/0"))
+
+
 def test_a_long_dry_run_goes_on_between_requests(service, job):
     body = {"sources": {"c": {"path": service.rows("c", 7), "weight": 1, "transform": "gate:wait"}}}
     (service.folder / "shut").touch()
@@ -177,6 +202,23 @@ def test_an_undo_sets_back_only_what_its_change_set(job):
     assert "Change 3 has since set" in job.undo(first)[0]
 
 
+@pytest.mark.parametrize("stop", [None, {"weights": {"a": 7}}])
+def test_an_undone_ramp_sets_back_every_weight_that_it_has_moved(job, stop):
+    ramp = job.send({"weights": {"a": 9}, "ramp_steps": 100})
+    job.train(3)
+    if stop:
+        job.send(stop)
+    job.undo(ramp)
+    assert job.weights() == {"a": 1, "b": 1}
+
+
+def test_an_undo_warns_of_a_later_ramp_that_has_moved_the_other_weights(job):
+    first = job.send({"weights": {"a": 2}})
+    job.send({"weights": {"b": 90}, "ramp_steps": 100})
+    job.train(3)
+    assert "ramp of change 2" in job.undo(first)[0]
+
+
 def test_an_undone_swap_or_removal_goes_on_where_the_source_was(service, job):
     seen = job.train(2)
     new = {"path": service.rows("c", 9), "weight": 4}
@@ -187,6 +229,21 @@ def test_an_undone_swap_or_removal_goes_on_where_the_source_was(service, job):
         assert job.weights() == {"a": 1, "b": 1}
     seen += job.train(10)
     assert len(set(drawn(seen, "a")[:40])) == 40
+
+
+@pytest.mark.parametrize("removes", [False, True])
+def test_an_undo_warns_if_its_source_would_start_over(service, removes):
+    folder = service.folder / f"growing-{removes}"
+    folder.mkdir()
+    shutil.copy(service.rows("a", 40), folder)
+    sources = service.spec()["sources"] | {"a": {"path": str(folder), "weight": 1}}
+    job = Editor(service, service.job(sources=sources, steps=99))
+    job.train(2)
+    change = job.send({"sources": {"a": None if removes else {"path": service.rows("c", 9)}}})
+    body = job.ask("GET", f"changes/{change['id']}/undo")["change"]
+    assert job.dry_run(body)["warnings"] == []
+    shutil.copy(service.rows("d", 3), folder)
+    assert "records that have been trained on come again" in str(job.dry_run(body)["warnings"])
 
 
 def test_an_undone_removal_brings_back_each_parts_weight(expanded):

@@ -3,7 +3,7 @@
 import threading
 import time
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 
 from feedline_server.data import Preparer, Progress
@@ -53,7 +53,9 @@ class DryRuns:
     def report(self, job: Job, spec: ChangeSpec, *, partial: bool) -> ChangeReport:
         """Return the change as it would be logged now, or raise what would refuse or fail it."""
         snapshot = job.snapshot
-        trial = replace(snapshot, run_state=snapshot.run_state.model_copy(deep=True), appended=[])
+        trial = snapshot.trial()
+        if not (spec.needs_data or spec.drop_later):  # Then it has no other data to learn of.
+            trial.latest_plan = snapshot.latest_plan
         change = schedule.submit(trial, spec, partial=partial)
         warnings = change.warnings
         if change.state == "preparing" and schedule.awaits_queue(snapshot, spec):

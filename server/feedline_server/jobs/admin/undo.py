@@ -1,6 +1,5 @@
 """Working out a new change that sets back what an earlier one has set."""
 
-from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -38,7 +37,7 @@ def undo(job: Job, change_id: int) -> Undo:
     _check_can_be_undone(change, horizon)
     log = snapshot.journal.log
     place = next(n for n, each in enumerate(log) if each.id == change_id)
-    trial = replace(snapshot, appended=[])
+    trial = snapshot.trial()
     schedule.cancel_all(trial, log[place:])
     step = change.order_change.step
     before, now = JobAtStep.of(trial, step), JobAtStep.of(snapshot, horizon)
@@ -50,6 +49,12 @@ def undo(job: Job, change_id: int) -> Undo:
         f"Change {later.id} has since set {shared}, at step {later.step}. This overrides that too."
         for later in now.earlier[place + 1 :]
         if (shared := touched.also_by(later))
+    ]
+    warnings += [
+        f"The ramp of change {later.id} has since moved all weights, so the earlier ones may give "
+        "other shares now. Check the shares."
+        for later in now.earlier[place + 1 :]
+        if "weights" in body and _is_partway(later, now)
     ]
     return Undo(
         change=body | {"note": f"Undo change {change_id}"},
@@ -70,6 +75,8 @@ def _check_can_be_undone(change: ChangeEvent, horizon: int) -> None:
 def _sources_and_weights(change: ChangeEvent, before: JobAtStep, now: JobAtStep) -> dict[str, Any]:
     sources: dict[str, Any] = {}
     names = {name for name in change.weights if name in now.mixture.sources}
+    if _is_partway(change, now):
+        names = set(now.mixture.sources)
     for name in change.request.get("sources", ()):
         if not (old := before.sources(name)):
             sources |= {name: None} if now.sources(name) else {}
@@ -85,6 +92,13 @@ def _sources_and_weights(change: ChangeEvent, before: JobAtStep, now: JobAtStep)
     earlier = before.mixture.weights_at(before.step)
     weights = {name: earlier[name] for name in sorted(names) if name in earlier}
     return {key: value for key, value in (("sources", sources), ("weights", weights)) if value}
+
+
+def _is_partway(change: ChangeEvent, now: JobAtStep) -> bool:
+    """Tell of a ramp that has not reached its end. It moves even the weights that it leaves out."""
+    ending = now.plan.journal.ended_ramps.get(change.id)
+    reached = min(now.step, ending.order_change.step) if ending else now.step
+    return reached < change.order_change.step + change.order_change.ramp_steps
 
 
 def _settings(change: ChangeEvent, before: JobSnapshot, step: int) -> dict[str, int]:

@@ -7,7 +7,7 @@ from feedline_server.data.prepare.appended import KnownFiles
 from feedline_server.jobs.changes.at_step import JobAtStep
 from feedline_server.jobs.state.journal import MixtureSource
 from feedline_server.jobs.state.warnings import about_source
-from feedline_server.order import MixtureSpec
+from feedline_server.order import MixtureSpec, Source
 from feedline_server.util.text import quote_names
 
 
@@ -51,11 +51,12 @@ def swap_warnings(members: Mapping[str, MixtureSource], at: JobAtStep) -> Iterat
     families: dict[str, dict[str, MixtureSource]] = {}
     for name, member in members.items():
         families.setdefault(member.pin.parent or name, {})[member.as_source(name).key] = member
-    for family, new in families.items() if at.step else ():
+    if not (families and at.step):
+        return
+    read = _read_before(families, at)
+    for family, new in families.items():
         old = {source.key: source for source in at.sources(family)}
-        known = KnownFiles.of(each for source in old.values() for each in at.plan.manifests(source))
-        fresh = [member.pin for key, member in new.items() if key not in old]
-        if shared := {path for manifest in fresh for path in known.shared_with(manifest)}:
+        if shared := _starting_over(new, old, at) | _starting_over(new, read[family] | old, at):
             yield about_source(
                 family,
                 f"the new data shares {quote_names(shared, 3)} with the old, and a swap starts it "
@@ -70,6 +71,25 @@ def swap_warnings(members: Mapping[str, MixtureSource], at: JobAtStep) -> Iterat
                 "files that were appended to it. To be rid of those, `exclude` their records, or "
                 "add the data under another name.",
             )
+
+
+def _read_before(families: Iterable[str], at: JobAtStep) -> dict[str, dict[str, Source]]:
+    """Return, by family and key, all the data that has been drawn from, even if it has left."""
+    read: dict[str, dict[str, Source]] = {family: {} for family in families}
+    drawn = at.plan.timeline.state_at(at.step).drawn
+    for group in (at.plan.prepared.members, *(change.members for change in at.earlier)):
+        for source in (member.as_source(name) for name, member in group.items()):
+            if source.family in read and any(drawn.get(source.key, ())):
+                read[source.family][source.key] = at.mixture.left.get(source.key, source)
+    return read
+
+
+def _starting_over(
+    new: Mapping[str, MixtureSource], old: Mapping[str, Source], at: JobAtStep
+) -> set[str]:
+    """Return the files of some old data that come again in data with no position of its own."""
+    known = KnownFiles.of(each for source in old.values() for each in at.plan.manifests(source))
+    return {path for key in new.keys() - old.keys() for path in known.shared_with(new[key].pin)}
 
 
 def later_append_warnings(swapped: Iterable[str], at: JobAtStep) -> Iterator[str]:

@@ -54,6 +54,10 @@ class JobSnapshot:
             plan = self.latest_plan = Plan(self.journal, self.cache, plan)
         return plan
 
+    def trial(self) -> "JobSnapshot":
+        """Return a copy to try things on. Its plan is its own, as plans share what they learn."""
+        return JobSnapshot(self.journal, self.run_state.model_copy(deep=True), self.now, self.cache)
+
     def append(self, *events: Event) -> None:
         """Add to the journal."""
         self.appended += events

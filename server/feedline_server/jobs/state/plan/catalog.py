@@ -45,20 +45,25 @@ class DataCatalog:
         self._manifests: dict[tuple[str, str], SourceManifest] = {}
         self._opened: dict[tuple[str, str], Dataset] = {}
         self._exclusions: dict[str, ChangeEvent] = {}
-        self._learn(prepared.members)
+        self._first = _by_fingerprint(prepared.members)
         self._rows = lru_cache(_KEPT_ANSWERS)(self._merge_rows)
         self._excluded = _by_partition(self._find_excluded)
         self._emptied = _by_partition(self._find_emptied)
         self._rebinned = _by_partition(self._rebin)
 
     def add(self, log: Iterable[ChangeEvent]) -> None:
-        """Learn of the data and the exclusions in a change log."""
+        """Learn of the data and the exclusions in a change log.
+
+        The same data may lie in several places. It is read from the last that this log names, so
+        a swap that has been cancelled or has failed leaves no path behind.
+        """
+        manifests = self._first.copy()
         for change in log:
             if change.members or change.appended:
-                self._learn(change.members)
-                self._learn(change.appended)
+                manifests |= _by_fingerprint(change.members) | _by_fingerprint(change.appended)
             if change.excluded and change.digest:
                 self._exclusions[change.digest] = change
+        self._manifests |= manifests
 
     @property
     def names(self) -> set[str]:
@@ -146,6 +151,6 @@ class DataCatalog:
                     rows[content] += file.rows
         return {content: distinct(np.array(each)) for content, each in rows.items()}
 
-    def _learn(self, members: dict[str, MixtureSource]) -> None:
-        for name, member in members.items():
-            self._manifests[name, member.pin.fingerprint] = member.pin
+
+def _by_fingerprint(members: Mapping[str, MixtureSource]) -> dict[tuple[str, str], SourceManifest]:
+    return {(name, member.pin.fingerprint): member.pin for name, member in members.items()}
