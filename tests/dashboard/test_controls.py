@@ -1,7 +1,9 @@
 """The job picker, the reader token, the keyboard's place, and names in any script."""
 
+from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
+from tests.dashboard.forms import Operator
 from tests.dashboard.page import Page
 from tests.support import wait_until
 
@@ -60,6 +62,31 @@ def test_a_refresh_keeps_the_keyboard_on_its_control(browser, service):
     page.refresh()
     page.sees("#log", "Step 60")
     assert browser.switch_to.active_element.text == "Step 50"
+
+
+def test_one_escape_closes_a_form_and_gives_the_keyboard_back(browser, service):
+    page = Operator(browser, service, service.job())
+    page.open("reweight")
+    page.type("a", "0" + Keys.ESCAPE)
+    page.closes()
+    assert (browser.switch_to.active_element.text, page.changes()) == ("Reweight", [])
+
+
+def test_a_step_typed_at_once_replaces_the_one_on_show(browser, service):
+    job = service.job()
+    service.reweight(job, step=50, a=1, b=3)
+    page = Operator(browser, service, job)
+    page.find("#log .step").click()
+    browser.switch_to.active_element.send_keys("7\n")
+    page.sees("#step-summary", "Step 7 has")
+
+
+def test_adding_a_source_names_the_one_that_it_would_replace(browser, service):
+    sources = {"a/b": {"path": service.rows("a", 40)}}
+    page = Operator(browser, service, service.job(sources=sources))
+    page.open("add")
+    page.type("source", "a\n")
+    page.sees("#add .error", "The job has a source a/b already.")
 
 
 def test_names_in_any_script_keep_their_place_and_are_found(browser, service):

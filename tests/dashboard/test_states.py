@@ -17,7 +17,7 @@ def test_a_job_is_followed_from_preparing_to_finished_to_deleted(browser, servic
     shut = service.folder / "shut"
     shut.touch()
     source = {"path": service.rows("held", 16), "transform": "gate:wait", "max_epochs": 1}
-    spec = service.spec(sources={"held": source})
+    spec = service.spec(sources={"held": source}, schedule=[{"step": 50, "weights": {"held": 2}}])
     job = service.rest("POST", "/v1/jobs", spec).json()["name"]
     try:
         page = Page(browser, service, job)
@@ -30,7 +30,11 @@ def test_a_job_is_followed_from_preparing_to_finished_to_deleted(browser, servic
     page.refresh()
     page.sees("#state", "finished")
     page.sees("#legend", "Delivered")
-    assert not page.find("#open-reweight").is_enabled()
+    page.sees("#log", "not reached")
+    page.find("#open-inspect").click()
+    page.find("#inspect [name=whole]").click()
+    page.sees("#rows", "Exclude")
+    assert not browser.find_elements("css selector", "[data-writes]:enabled")
     for status in service.rest("GET", "/v1/jobs").json():
         assert service.rest("DELETE", f"/v1/jobs/{status['name']}").is_success
     page.refresh()

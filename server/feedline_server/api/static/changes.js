@@ -8,9 +8,10 @@ import { readWhole } from "./numbers.js";
 import { weightText } from "./weights.js";
 
 const MOST_LINES = 50;
+const SETTINGS = ["ramp_steps", "batch_size", "seq_len", "steps", "steps_per_epoch", "skip_steps"];
 
 function chosen(select) {
-  if (!select.value) throw new Error("Choose a source.");
+  if (!select.value) throw new Error(`Choose a ${select.name}.`);
   return select.value;
 }
 
@@ -63,10 +64,36 @@ export function openBatchSize() {
   new ChangeForm({ id: "batch-size", title: "Change the batch size", fields, load, read }).open();
 }
 
+function cancelForm(options) {
+  const fields = [...options.fields, remark("It is taken out of the log, and no step will meet it.")];
+  new ChangeForm({ ...options, id: "cancel", verb: "Cancel the change", fields, bare: true }).open();
+}
+
 export function openCancel({ id, does }) {
-  const fields = [el("p", {}, does.join(" · ")), remark("It is taken out of the log, and no step will meet it.")];
-  const read = () => ({ cancels: id });
-  new ChangeForm({ id: "cancel", title: `Cancel change #${id}`, verb: "Cancel the change", fields, read, bare: true }).open();
+  cancelForm({ title: `Cancel change #${id}`, fields: [el("p", {}, does.join(" · "))], read: () => ({ cancels: id }) });
+}
+
+/** The log shows only some of the changes to come. This offers them all. */
+export function openCancelAny() {
+  const does = el("pre", { class: "scroll", hidden: "" });
+  const select = el("select", { name: "change", onchange: show });
+  let changes;
+  async function load(get) {
+    const [{ step: horizon }, all] = await Promise.all([get("mixture"), get("changes")]);
+    changes = all.filter(({ state, step }) => (step === null ? state === "preparing" : step >= horizon));
+    if (!changes.length) throw new Error("No change is still to come.");
+    const option = ({ id, state, step, note }) =>
+      el("option", { value: id }, [`#${id}`, step === null ? state : `step ${count(step)}`, note].filter(Boolean).join(" · "));
+    fill(select, el("option", { value: "" }, "Choose…"), changes.map(option));
+    show();
+  }
+  function show() {
+    const change = changes.find(({ id }) => String(id) === select.value);
+    does.hidden = !change;
+    fill(does, change && describe(change));
+  }
+  const read = () => ({ cancels: chosen(select) });
+  cancelForm({ title: "Cancel a change", fields: [labelled("Change", select), does], load, read });
 }
 
 export function openUndo({ id }) {
@@ -74,9 +101,7 @@ export function openUndo({ id }) {
   let undo;
   async function load(get) {
     undo = await get(`changes/${id}/undo`, { step: undefined });
-    const lines = describe(undo.change);
-    const more = lines.splice(MOST_LINES).length;
-    fill(does, lines.join("\n"), more > 0 && `\nAnd ${count(more)} more`);
+    fill(does, describe(undo.change));
   }
   const fields = [remark("A new change sets these back. The steps in between stay as they were trained."), does];
   const read = () => ({ body: undo.change, basis: undo.basis, warnings: undo.warnings });
@@ -84,10 +109,16 @@ export function openUndo({ id }) {
   new ChangeForm({ id: "undo", title: `Undo change #${id}`, fields, note, load, read, confirms: true }).open();
 }
 
-function describe({ sources = {}, weights = {}, note, ...settings }) {
-  return [
-    ...Object.entries(sources).map(([name, keys]) => (keys ? `Data of ${name}: ${JSON.stringify(keys)}` : `Remove ${name}`)),
-    ...Object.entries(weights).map(([name, weight]) => `Weight of ${name}: ${weightText(weight)}`),
-    ...Object.entries(settings).map(([key, value]) => `${key}: ${count(value)}`),
+/** What a change sets, a line for each thing. */
+function describe(change) {
+  const each = (key, line) => Object.entries(change[key] ?? {}).map(([name, value]) => line(name, value));
+  const lines = [
+    ...each("sources", (name, keys) => (keys ? `Data of ${name}: ${JSON.stringify(keys)}` : `Remove ${name}`)),
+    ...each("append", (name, paths) => `Append to ${name}: ${[paths].flat().join(", ")}`),
+    ...each("exclude", (name, records) => `Exclude ${plural(records, "record")} of ${name}`),
+    ...each("weights", (name, weight) => `Weight of ${name}: ${weightText(weight)}`),
+    ...SETTINGS.filter((key) => change[key]).map((key) => `${key}: ${count(change[key])}`),
   ];
+  const more = lines.splice(MOST_LINES).length;
+  return lines.join("\n") + (more ? `\nAnd ${count(more)} more` : "");
 }

@@ -63,15 +63,15 @@ export class ChangeForm {
     const when = el("div", { class: "pair" }, labelled("At step", this.#step), beside);
     fill(this.#fields, fields, !bare && [when, labelled("Note", this.#note), this.#fitLabel]);
     const onsubmit = (event) => (event.preventDefault(), this.#try(() => this.#submit()));
-    this.#dialog = el("dialog", { id, "aria-labelledby": `${id}-title` },
+    const oncancel = (event) => this.#isSending && event.preventDefault();
+    const onclose = () => (this.#turn++, this.#dialog.remove());
+    this.#dialog = el("dialog", { id, "aria-labelledby": `${id}-title`, oncancel, onclose },
       el("form", { onsubmit, oninput: (event) => this.#edited(event.target) },
         el("h2", { id: `${id}-title` }, title, el("span", { class: "muted" }, " in ", isolate(this.#job))),
         this.#fields,
         this.#review,
         this.#error,
         el("footer", {}, this.#close, this.#apply)));
-    this.#dialog.oncancel = (event) => this.#isSending && event.preventDefault();
-    this.#dialog.onclose = () => (this.#turn++, this.#dialog.remove());
   }
 
   /** Show the dialog, with all that was typed into it before. */

@@ -22,6 +22,7 @@ export function openStep(step) {
   fill(byId("inspect-job"), overview.status.name);
   dialog.showModal();
   go(step, 0);
+  stepInput.select(); // Or a step typed at once would be joined to this one.
 }
 
 /** Take a job's latest overview, by which the step may have been trained on or changed. */

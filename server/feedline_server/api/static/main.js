@@ -7,7 +7,7 @@ import { setCharted } from "./colours.js";
 import { badge, byId, el, fill, say, setReadOnly } from "./dom.js";
 import { followStep, openStep } from "./inspect.js";
 import { showLog } from "./log.js";
-import { showNotice } from "./notice.js";
+import { dropNotice, showNotice } from "./notice.js";
 import { Poller } from "./poller.js";
 import { showRanks } from "./ranks.js";
 import { openReweight } from "./reweight.js";
@@ -78,7 +78,7 @@ function showJob(next) {
   fill(byId("jobs"), jobs.map((name) => el("option", { value: name }, name)));
   byId("jobs").value = job;
   const speed = speedAt(status);
-  setReadOnly(next.read_only);
+  setReadOnly(next.read_only || status.state === "finished");
   byId("read-only").hidden = !next.read_only;
   showSummary(status, speed);
   showFailedChange(status.name, changes);
@@ -116,6 +116,7 @@ function showTrouble(error) {
 /** No other job takes its place unasked: the operator's next change would go to that one. */
 function showMissing() {
   forgetJob();
+  dropNotice(job);
   showOnly("missing");
   fill(byId("missing").querySelector("h1"), `There is no job “${job}”`);
 }
@@ -150,6 +151,6 @@ for (const button of document.querySelectorAll("[data-close]")) {
   button.addEventListener("click", () => button.closest("dialog").close());
 }
 fill(byId("submit"), `feedline submit job.yaml --url ${new URL(".", location).href.slice(0, -1)}`);
-addEventListener("changed", () => watcher.running && watcher.now());
+addEventListener("changed", () => [watcher, charter].forEach((poller) => poller.running && poller.now()));
 addEventListener("hashchange", start);
 start();

@@ -24,6 +24,9 @@ export function tell(job, text, tone) {
   draw();
 }
 
+/** A job that has been deleted leaves no notice for the next of its name. */
+export const dropNotice = (job) => notices.delete(job);
+
 /** Whether the notice tells of this change. */
 export function isFollowed(job, change) {
   const followed = notices.get(job)?.change;
@@ -51,7 +54,7 @@ export async function showNotice(overview) {
     if (notices.get(job) === notice) notices.set(job, data.time !== time || isOld ? {} : { change: data });
   } catch (error) {
     // After any other error, the next poll asks again.
-    if (error.status === 404) notice.change = { id, time, state: "cancelled", warnings: [] };
+    if (error.status === 404) notice.change = { id, time, state: "cancelled" };
   }
   draw();
 }
@@ -60,7 +63,9 @@ function draw() {
   const { change, text, tone } = notices.get(shown?.name) ?? {};
   if (!change) return say(byId("notice"), text, tone);
   const [words, colour] = wordsOn(change);
-  const warnings = change.warnings.map((warning) => `\nWarning: ${warning}`).join("");
+  // The job's own warnings have their banner, and those of a cancelled change no longer hold.
+  const own = change.state === "cancelled" ? [] : change.warnings.filter((warning) => !shown.warnings.includes(warning));
+  const warnings = own.map((warning) => `\nWarning: ${warning}`).join("");
   say(byId("notice"), [`Change #${change.id} ${words} `, editButton(shown.name, change), warnings], colour);
 }
 

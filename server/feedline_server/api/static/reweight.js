@@ -1,15 +1,14 @@
 // New weights, with the shares that they lead to shown while they are typed.
 
 import { colourOf, named } from "./colours.js";
-import { el, fill, meter, remark, table } from "./dom.js";
+import { el, fill, link, meter, remark, table } from "./dom.js";
 import { input, labelled, optionalWhole, wholeInput } from "./fields.js";
 import { ChangeForm } from "./form.js";
 import { count, matches, percent, plural } from "./format.js";
+import { FILTER_FROM, MOST_ROWS } from "./sources.js";
 import { Weights, weightText } from "./weights.js";
 
-const MOST_ROWS = 100;
 const MOST_WARNINGS = 5;
-const FILTER_FROM = 9;
 
 export function openReweight() {
   const weights = new Weights();
@@ -87,7 +86,7 @@ class WeightList {
     const isOpen = this.#opened.has(entry);
     const onclick = () => (this.#opened[isOpen ? "delete" : "add"](entry), this.show());
     const parts = entry.parts && matches(entry.name, this.filter.value) &&
-      el("button", { type: "button", class: "link small", "aria-expanded": isOpen, onclick }, plural(entry.parts.length, "part"));
+      link(plural(entry.parts.length, "part"), onclick, { class: "link small", "aria-expanded": isOpen });
     const outcome = el("td");
     const node = el("tr", { class: entry.family ? "part" : "" },
       el("td", {}, named(entry.name), parts),

@@ -4,8 +4,8 @@ import { colourOf, named } from "./colours.js";
 import { byId, el, fill, meter, number, remark, table } from "./dom.js";
 import { brief, count, matches, percent, rounded } from "./format.js";
 
-const MOST_ROWS = 100;
-const FILTER_FROM = 9;
+export const MOST_ROWS = 100;
+export const FILTER_FROM = 9;
 const HEADINGS = ["Source", ">Weight", ">Share", ">Samples", "Epochs", ">Skipped"];
 
 export function showSources(status) {

@@ -1,6 +1,6 @@
 // The top of the page: a job's state, its main figures, and the data being prepared.
 
-import { badge, byId, el, fill, meter, remark, say } from "./dom.js";
+import { badge, byId, el, fill, link, meter, remark, say } from "./dom.js";
 import { brief, count, percent } from "./format.js";
 import { isFollowed } from "./notice.js";
 
@@ -30,7 +30,6 @@ export function showSummary(status, speed) {
   say(byId("failure"), status.error && status.error + (isPrepared ? "" : "\nMend this, and submit the job again."));
   say(byId("warnings"), status.warnings.map((warning) => `Warning: ${warning}`).join("\n"), "warn");
   byId("prepared").hidden = byId("actions").hidden = !isPrepared;
-  for (const button of document.querySelectorAll("[id^=open-][data-writes]")) button.disabled = state === "finished";
   showFigures(status, isTraining ? speed : null);
   showPreparing(status);
 }
@@ -48,7 +47,7 @@ export function showFailedChange(job, changes) {
   banner.dataset.key = key;
   say(banner, isNews && [
     `Change #${newest.id} failed, and the job is as it was. ${newest.error} `,
-    el("button", { class: "link", onclick: dismiss }, "Dismiss"),
+    link("Dismiss", dismiss),
   ]);
 }
 

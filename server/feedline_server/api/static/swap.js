@@ -56,9 +56,10 @@ export function openAdd() {
   function read() {
     const added = name.value.trim();
     if (!added) throw new Error("Name: it is empty. Give the source a name.");
-    if (Object.keys(mixture.sources).some((taken) => `${taken}/`.startsWith(`${added}/`))) {
-      throw new Error(`The job has a source ${added} already. Choose another name, or swap that one.`);
-    }
+    // A source `a` would take the place of `a/b` too.
+    const names = [...familiesOf(mixture), ...Object.keys(mixture.sources)];
+    const taken = names.find((each) => `${each}/`.startsWith(`${added}/`));
+    if (taken) throw new Error(`The job has a source ${taken} already. Choose another name, or swap that one.`);
     const keys = spec.read({ weight: readWeight("Weight", weight.value) });
     return { body: { sources: { [added]: keys } }, basis: mixture.basis };
   }
