@@ -77,22 +77,23 @@ export function openCancel({ id, does }) {
 export function openCancelAny() {
   const does = el("pre", { class: "scroll", hidden: "" });
   const select = el("select", { name: "change", onchange: show });
+  const label = ({ id, state, step, note }) =>
+    [`#${id}`, step === null ? state : `step ${count(step)}`, note].filter(Boolean).join(" · ");
   let changes;
   async function load(get) {
     const [{ step: horizon }, all] = await Promise.all([get("mixture"), get("changes")]);
-    changes = all.filter(({ state, step }) => (step === null ? state === "preparing" : step >= horizon));
-    if (!changes.length) throw new Error("No change is still to come.");
-    const option = ({ id, state, step, note }) =>
-      el("option", { value: id }, [`#${id}`, step === null ? state : `step ${count(step)}`, note].filter(Boolean).join(" · "));
-    fill(select, el("option", { value: "" }, "Choose…"), changes.map(option));
+    const toCome = all.filter(({ state, step }) => (step === null ? state === "preparing" : step >= horizon));
+    if (!toCome.length) throw new Error("No change is still to come.");
+    changes = new Map(toCome.map((change) => [label(change), change]));
+    if (!changes.has(select.value)) select.value = "";
+    offer(select, ["", ...changes.keys()]);
     show();
   }
   function show() {
-    const change = changes.find(({ id }) => String(id) === select.value);
-    does.hidden = !change;
-    fill(does, change && describe(change));
+    does.hidden = !select.value;
+    fill(does, select.value && describe(changes.get(select.value)));
   }
-  const read = () => ({ cancels: chosen(select) });
+  const read = () => ({ cancels: changes.get(chosen(select)).id });
   cancelForm({ title: "Cancel a change", fields: [labelled("Change", select), does], load, read });
 }
 
