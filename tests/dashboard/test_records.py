@@ -106,6 +106,25 @@ def test_the_labelled_part_is_underlined(browser, service, shape):
     assert page.find("mark").value_of_css_property("text-decoration-line") == "underline"
 
 
+@pytest.mark.parametrize(
+    "shape",
+    [{"mode": "pack"}, {"mode": "pack", "repack": True}, {"mode": "binpack", "overlong": "split"}],
+    ids=["pack", "repack", "split"],
+)
+def test_a_divided_record_says_that_it_goes_on(browser, service, shape):
+    source = {"path": service.records([{"text": "a" * 8 + "b" * 8 + "c" * 7}])}
+    job = service.job(sources={"a": source}, seq_len=8, **shape, **BYTES | {"batch_size": 3})
+    page = StepDialog(browser, service, job)
+    page.find("#inspect [name=whole]").click()
+    wait_until(lambda: len(page.texts(".record")) == 3, "the records")
+    said = [text.rpartition(" · it ")[2] for text in page.texts(".record .spacer")]
+    assert sorted(zip((text[0] for text in page.texts(".record pre")), said, strict=True)) == [
+        ("a", "continues elsewhere"),
+        ("b", "begins and continues elsewhere"),
+        ("c", "begins elsewhere"),
+    ]
+
+
 def test_ids_without_a_tokenizer_show_as_numbers_with_many_labelled_parts(browser, service):
     ids, mask = np.arange(90, 390).tolist(), [n % 3 > 0 for n in range(300)]
     source = {"path": service.records([{"ids": ids, "mask": mask}] * 8), "tokens": "ids"}

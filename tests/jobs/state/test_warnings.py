@@ -131,3 +131,11 @@ def test_an_old_job_stops_when_a_correction_alters_its_counts(streamed_by_the_re
     _, loader = streamed_by_the_release(tokens=4)
     with pytest.raises(InvalidError, match=r"correction.*ends in the end token"), loader:
         next(loader)
+
+
+def test_a_source_that_replaces_one_named_like_its_part_says_so(service):
+    job = service.job(sources={"a/b": {"path": service.rows("a", 40)}}, steps=9)
+    new = {"path": service.rows("b", 40), "weight": 1}
+    tried = Control(service.url).dry_run(job, sources={"a": new})
+    assert tried["shares"] == {"a": 1}
+    assert ["it replaces 'a/b'" in each for each in tried["warnings"]] == [True]

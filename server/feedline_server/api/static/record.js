@@ -33,7 +33,7 @@ export function recordSection(record, { source, streamed }, context, isSought) {
     ({ id, step }) => trace(el("b", {}, `Change #${id} was made, to exclude it from step ${count(step)} on. `)),
   );
   const whyNot = () => fill(told, STREAMED);
-  const size = tokens && `${plural(tokens, "token")} here${trained(record)}`;
+  const size = tokens && `${plural(tokens, "token")} here${trained(record)}${elsewhere(record)}`;
   return el("section", { class: isSought ? "record sought" : "record", tabindex: -1 },
     el("div", { class: "row small" },
       el("span", { class: "spacer" }, el("b", {}, origin(record)), size && el("span", { class: "muted" }, ` · ${size}`)),
@@ -47,6 +47,11 @@ export function recordSection(record, { source, streamed }, context, isSought) {
 function trained({ labelled, answer }) {
   if (labelled.length) return ", trained on where underlined";
   return answer === undefined ? ", none trained on" : "";
+}
+
+function elsewhere({ begins_earlier: beginsEarlier, continues }) {
+  const verbs = [beginsEarlier && "begins", continues && "continues"].filter(Boolean);
+  return verbs.length ? ` · it ${verbs.join(" and ")} elsewhere` : "";
 }
 
 /** Tell the latest so many places at which a record was served, and the next. */

@@ -109,6 +109,10 @@ class IndexedDataset(TokenDataset):
         firsts, stops = (np.searchsorted(stored, records, side, order) for side in SIDES)
         return np.repeat(records, stops - firsts), order[ranges(firsts, stops - firsts)]
 
+    def span_of(self, record: int) -> range:
+        segments = take_segments(self.segments, self.segments_of(np.array([record]))[1])
+        return range(segments["start"].min(), (segments["start"] + segments["length"]).max())
+
     def stretches_of(self, numbers: Ints) -> Ints:
         """Return the stretch that has each of these segments."""
         if BOUNDS not in self._files:

@@ -97,6 +97,10 @@ class TokenDataset(ABC):
         segments["labelled"][partial_ones] = count_labelled(parts, mask_of)
         return segments
 
+    def span_of(self, record: int) -> range | None:
+        """Return where all of a record's segments lie in its token file, if that is indexed."""
+        return None
+
     def rebinned(self, key: int, excluded: Ints) -> Binning:
         """In `binpack` with `repack`: one epoch's samples, in which `excluded` records stay put."""
         raise NotImplementedError("only a layout of version 2 can be binned anew")

@@ -58,8 +58,8 @@ def follow_data(change: ChangeEvent, at: JobAtStep) -> ChangeEvent:
         return change
     warning = (
         f"From step {change.step} on, a pass through the data takes {steps:,} steps, but an epoch "
-        f"stays {length:,} steps long. If training goes by epochs, add `steps_per_epoch: auto` to "
-        "the change."
+        f"stays {length:,} steps long. If training goes by epochs, a change with "
+        "`steps_per_epoch: auto` makes the two agree."
     )
     return change.revised(warnings=(*change.warnings, warning))
 

@@ -92,6 +92,18 @@ def _starting_over(
     return {path for key in new.keys() - old.keys() for path in known.shared_with(new[key].pin)}
 
 
+def namesake_warnings(swapped: Iterable[str], removed: set[str], at: JobAtStep) -> Iterator[str]:
+    """Tell of sources that a swap removes only because they are named like its parts."""
+    for name in swapped:
+        own = {each.name for each in at.sources(name) if each.parent is None} & removed - {name}
+        if own:
+            yield about_source(
+                name,
+                f"it replaces {quote_names(own, 3)}, as a name stands for all that begin with it "
+                "and a slash. To have both, give the new data another name.",
+            )
+
+
 def later_append_warnings(swapped: Iterable[str], at: JobAtStep) -> Iterator[str]:
     """Tell of appends further on, which were prepared for the data that a swap replaces."""
     later = at.plan.journal.log[len(at.earlier) :]

@@ -32,6 +32,9 @@ class RecordPlace(BaseModel):
     """Its `target` or `label`."""
     tokens: int | None = None
     """With `full`, how many of its tokens the row holds."""
+    begins_earlier: bool | None = None
+    continues: bool | None = None
+    """With `full`, whether its start, and its end, are in other rows."""
 
 
 _Described = tuple[list[RecordPlace], str]
@@ -114,7 +117,10 @@ def _token_rows(block: Block, page: range, *, full: bool) -> Iterator[_Described
             if full:
                 (record.text, labelled), record.answer = data.text_of(own), data.answer_of(own)
                 record.labelled = labelled if record.answer is None else []
-                record.tokens = int(own["length"][0])
+                start, record.tokens = int(own["start"][0]), int(own["length"][0])
+                if whole := data.span_of(int(own["record"][0])):
+                    record.begins_earlier = whole.start < start
+                    record.continues = start + record.tokens < whole.stop
             texts.append((data, own))
         yield records, preview_of(texts)
 
