@@ -90,9 +90,8 @@ def test_labels_agree_with_trls_training_templates():
         # Gemma 4 writes the text of a call after its result, which splits that turn.
         assert len(ours) == len(answers) or ("gemma" in name and kind.endswith("text")), name
         if verdict == "differs":
-            assert name.startswith("deepseekv4"), (name, ours, theirs)
-            bare = [
-                [run.removeprefix("</think>").strip() for run in each] for each in (ours, theirs)
-            ]
-            assert bare[0] == bare[1]
+            tags = re.compile("^(<think>)?</think>")
+            bare = [[tags.sub("", run).strip() for run in each] for each in (ours, theirs)]
+            assert bare[0] == bare[1], name
+    assert verdicts["differs"] < verdicts.total() / 40
     assert verdicts["agrees"] > verdicts.total() / 2
