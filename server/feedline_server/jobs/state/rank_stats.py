@@ -66,15 +66,23 @@ def _read_notes(generation: int, notes: tuple[tuple[str, int], ...]) -> dict[str
     """Join the replicas' notes, each given with the ranks that its writer still serves."""
     found: dict[str, RankStats] = {}
     for text, served in notes:
-        note = json.loads(text)
-        readers = note["readers"] if note["generation"] == generation else {}
-        for name, (rank, step, waited, live, *pace) in readers.items():
-            is_live = bool(live and served >> rank & 1)
-            stats = RankStats(rank, step, waited, is_live, Pace(*pace) if pace else None)
+        for name, stats in _read_note(generation, text, served).items():
             known = found.setdefault(name, stats)
             if (stats.live, stats.step) > (known.live, known.step):
                 found[name] = stats
     return found
+
+
+@lru_cache(8)  # And they change one at a time.
+def _read_note(generation: int, text: str, served: int) -> dict[str, RankStats]:
+    note = json.loads(text)
+    readers = note["readers"] if note["generation"] == generation else {}
+    return {
+        name: RankStats(
+            rank, step, waited, bool(live and served >> rank & 1), Pace(*pace) if pace else None
+        )
+        for name, (rank, step, waited, live, *pace) in readers.items()
+    }
 
 
 def short_id(reader_id: str) -> str:

@@ -1,10 +1,12 @@
 """A run's ranks, and which of them hold up the others."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from heapq import nsmallest
 from itertools import islice
+from operator import attrgetter
 from statistics import median_low
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -64,6 +66,22 @@ class RunStatus(BaseModel):
 
 def run_status(run: Run, readers: Collection[RankStats], now: float) -> RunStatus:
     """Describe a run."""
+    joined = ranks_of(run.readers.values())
+    absent = () if run.is_complete else (n for n in range(run.world_size) if not joined >> n & 1)
+    return RunStatus(
+        generation=run.generation,
+        world_size=run.world_size,
+        start=run.start,
+        live_ranks=ranks_of(run.live(now)).bit_count(),
+        absent_ranks=list(islice(absent, _MOST_ABSENT)),
+        joined_ranks=joined.bit_count(),
+        **_compare(tuple(readers)),
+    )
+
+
+@lru_cache(4)
+def _compare(readers: tuple[RankStats, ...]) -> dict[str, Any]:
+    """Return the fields that rest on every reader. For thousands, they stay so for seconds."""
     paces = {each: each.pace for each in readers if each.live and each.pace}
     median = _median(list(paces.values()))
     delays = {
@@ -84,21 +102,13 @@ def run_status(run: Run, readers: Collection[RankStats], now: float) -> RunStatu
         )
 
     shown = nsmallest(_MOST_READERS, readers, key=urgency)
-    joined = ranks_of(run.readers.values())
-    absent = () if run.is_complete else (n for n in range(run.world_size) if not joined >> n & 1)
-    return RunStatus(
-        generation=run.generation,
-        world_size=run.world_size,
-        start=run.start,
-        readers=[describe(each) for each in sorted(shown, key=lambda each: (each.rank, each.step))],
-        readers_left_out=len(readers) - len(shown),
-        live_ranks=ranks_of(run.live(now)).bit_count(),
-        absent_ranks=list(islice(absent, _MOST_ABSENT)),
-        joined_ranks=joined.bit_count(),
-        timed_ranks=len({each.rank for each, pace in paces.items() if pace.busy is not None}),
-        stragglers=len({each.rank for each in delays}),
-        median=_recent(median),
-    )
+    return {
+        "readers": [describe(each) for each in sorted(shown, key=attrgetter("rank", "step"))],
+        "readers_left_out": len(readers) - len(shown),
+        "timed_ranks": len({each.rank for each, pace in paces.items() if pace.busy is not None}),
+        "stragglers": len({each.rank for each in delays}),
+        "median": _recent(median),
+    }
 
 
 def _median(paces: Sequence[Pace]) -> Pace | None:
