@@ -6,16 +6,7 @@ import pytest
 from selenium import webdriver
 
 from tests.support.programs import require
-from tests.support.service import Service
-
-GATE = """
-import os, time
-
-def wait(batch):
-    while os.path.exists("shut"):
-        time.sleep(0.01)
-    return batch
-"""
+from tests.support.service import GATE, Service
 
 
 class Guarded(Service):

@@ -10,6 +10,16 @@ from feedline import Loader
 from tests.support import wait_until
 from tests.support.servers import ServerProcess, take, write_rows
 
+GATE = """
+import os, time
+
+def wait(batch):
+    while os.path.exists("shut"):
+        time.sleep(0.01)
+    return batch
+"""
+"""A module whose transform holds up preparation while the server's folder has a file `shut`."""
+
 _numbers = itertools.count()
 
 

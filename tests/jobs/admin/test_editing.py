@@ -7,16 +7,7 @@ import pytest
 
 from feedline import Control, InvalidError
 from tests.support.servers import take
-from tests.support.service import Service, drawn
-
-GATE = """
-import os, time
-
-def wait(batch):
-    while os.path.exists("shut"):
-        time.sleep(0.01)
-    return batch
-"""
+from tests.support.service import GATE, Service, drawn
 
 
 @pytest.fixture(scope="module")

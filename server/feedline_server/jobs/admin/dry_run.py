@@ -18,8 +18,8 @@ from feedline_server.jobs.status import reports
 from feedline_server.jobs.status.reports import ChangeReport
 from feedline_server.spec.job import ChangeSpec
 
-WAIT_SECONDS = 2.0
-ABANDON_SECONDS = 30.0
+_WAIT_SECONDS = 2.0
+_ABANDON_SECONDS = 30.0
 _MOST_AT_ONCE = 4
 _MOST_OVERRIDES = 5
 
@@ -31,7 +31,7 @@ class _Preparation:
 
     @property
     def is_abandoned(self) -> bool:
-        return time.monotonic() - self.asked > ABANDON_SECONDS
+        return time.monotonic() - self.asked > _ABANDON_SECONDS
 
     def note(self, _: Progress) -> None:
         if self.is_abandoned:
@@ -95,7 +95,7 @@ class DryRuns:
                 kept[key] = new
             preparation = kept[key]
             preparation.asked = time.monotonic()
-        if not wait([preparation.data], WAIT_SECONDS).done:
+        if not wait([preparation.data], _WAIT_SECONDS).done:
             return None
         with self._lock:  # The files may differ by the next request.
             self._preparations.pop(key, None)

@@ -26,7 +26,7 @@ def prepare(
 ) -> list[Event]:
     """Prepare a job's sources, those of its schedule too, and resolve what the spec left open."""
     spec, prepared = snapshot.journal.spec, _prepare_sources(snapshot, preparer, resolver, progress)
-    trial = JobSnapshot(snapshot.journal, snapshot.run_state, snapshot.now, snapshot.cache)
+    trial = snapshot.trial()
     events: list[Event] = [prepared]
 
     def plan_so_far() -> Plan:

@@ -81,9 +81,12 @@ def awaits_queue(snapshot: JobSnapshot, spec: ChangeSpec) -> bool:
         for name, source in queued.request.get("sources", {}).items()
         if source
     }
+    if not coming:
+        return False
+    present = JobAtStep.of(snapshot, step).mixture.sources
     return any(
-        any(name == new or name.startswith(f"{new}/") for new in coming)
-        and not expand_name(name, JobAtStep.of(snapshot, step).mixture.sources)
+        not expand_name(name, present)
+        and any(name == new or name.startswith(f"{new}/") for new in coming)
         for name in (*(spec.weights or ()), *spec.sources, *spec.exclude, *spec.append)
     )
 
