@@ -10,6 +10,7 @@ import pytest
 from feedline import Control, Loader
 from feedline_server import embedded
 from feedline_server.cli.backups.on_server import OnServer
+from feedline_server.data.cache import maps
 from feedline_server.jobs.admin.backup.restore import find_saved, restore_all
 from feedline_server.jobs.admin.export_restore import read_export
 from feedline_server.jobs.state.run import ranks_of
@@ -83,7 +84,8 @@ def test_a_run_that_is_stored_in_groups_opens():
     assert ranks_of(state.run.live(1001)) == 2**71 - 1
 
 
-def test_a_released_layout_that_is_lost_while_open_is_rebuilt_as_an_index(release):
+def test_a_released_layout_that_is_lost_while_open_is_rebuilt_as_an_index(release, monkeypatch):
+    monkeypatch.setattr(maps, "trusted_until", lambda _: 0)
     jobs = json.loads((release / "jobs.json").read_text())
     with embedded(store=release / "state.db", cache=release / "cache") as server:
         for _ in range(2):
@@ -93,5 +95,7 @@ def test_a_released_layout_that_is_lost_while_open_is_rebuilt_as_an_index(releas
                 ) as own:
                     assert batches(own, 12) == jobs[name]["batches"]
             for path in release.glob("cache/layouts/*/tokens.bin"):
+                # Not shortened in place: a closed reader's last frame may still be reading its map.
+                path.unlink()
                 path.write_bytes(b"")
     assert list(release.glob("cache/layouts/*/segments.bin"))
